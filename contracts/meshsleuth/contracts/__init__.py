@@ -1,0 +1,1 @@
+"""What crosses a process boundary: records, fault rules, configuration and Redis keys."""

@@ -1,0 +1,51 @@
+"""HOST:PORT addresses."""
+
+import errno
+import ipaddress
+import os
+import socket
+from typing import NamedTuple, Self
+
+from meshsleuth.contracts.errors import UserError
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, _, port = text.strip().rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and 0 < int(port[:6]) < 65536):
+            raise ValueError(
+                f"{text!r} is not HOST:PORT. Write it like 127.0.0.1:8080, with a port up to 65535"
+            )
+        return cls(host.removeprefix("[").removesuffix("]"), int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def cannot_listen(address: Address, error: OSError) -> UserError:
+    if error.errno == errno.EADDRINUSE:
+        return UserError(
+            f"Cannot listen on {address}: the port is in use. "
+            "Stop the program that holds it, or choose another port."
+        )
+    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+    return UserError(f"Cannot listen on {address}: {cause}. Choose an address of this machine.")
+
+
+def is_free(address: Address) -> bool:
+    try:
+        socket.create_server(address).close()
+    except OSError:
+        return False
+    return True

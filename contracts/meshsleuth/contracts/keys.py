@@ -1,0 +1,49 @@
+"""Every Redis key. Keys that one script touches share a hash tag, as Redis Cluster demands."""
+
+import zlib
+from typing import Final
+
+PARTITIONS: Final = 16
+
+_CONTROL = "meshsleuth:{control}"
+FORMAT: Final = f"{_CONTROL}:format"
+VERSION: Final = f"{_CONTROL}:version"
+"""Rises with each change to the rules or to the set of live sidecars."""
+CHANGES: Final = f"{_CONTROL}:changes"
+"""The channel that announces a new version."""
+ALIVE: Final = f"{_CONTROL}:alive"
+HEARTBEATS: Final = f"{_CONTROL}:heartbeats"
+LAST_SEEN: Final = f"{_CONTROL}:last-seen"
+RULES: Final = f"{_CONTROL}:rules"
+FAULTS: Final = f"{_CONTROL}:faults"
+"""Every fault, ended ones too. Sidecars read only `RULES`."""
+
+
+def matched(fault_id: str) -> str:
+    return f"{_CONTROL}:matched:{fault_id}"
+
+
+def partition_of(name: str) -> int:
+    # Hashed, because the trace ids that applications bring are not always random.
+    return zlib.crc32(name.encode()) % PARTITIONS
+
+
+class PartitionKeys:
+    def __init__(self, number: int) -> None:
+        self._prefix = f"meshsleuth:{{p{number}}}"
+        self.stream = f"{self._prefix}:records"
+        self.backlog = f"{self._prefix}:backlog-bytes"
+        self.lease = f"{self._prefix}:lease"
+        self.state = f"{self._prefix}:state"
+        self.sequences = f"{self._prefix}:sequences"
+        self.open = f"{self._prefix}:open"
+        self.evidence = f"{self._prefix}:evidence"
+
+    def tallies(self, width_s: int) -> str:
+        return f"{self._prefix}:tallies:{width_s}"
+
+    def shelf(self, name: str) -> str:
+        return f"{self._prefix}:shelf:{name}"
+
+
+PARTITION_KEYS: Final = tuple(PartitionKeys(number) for number in range(PARTITIONS))

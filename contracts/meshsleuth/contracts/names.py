@@ -1,0 +1,38 @@
+"""How services and operations are spelled."""
+
+import re
+
+SERVICE_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}"
+MAX_OPERATION_LENGTH = 300
+OTHER_OPERATION = "{other}"
+
+_HTTP_OPERATION = re.compile(r"([A-Za-z-]+) +(/[^\s?#]*|\*)")
+_GRPC_METHOD = re.compile(r"/?([\w.]+/\w+)")
+_TCP_OPERATION = re.compile(r"tcp +(\d{1,5})", re.IGNORECASE)
+
+
+def service_name(text: str) -> str:
+    """Check a service's name, which travels in a header and in Redis keys."""
+    if not re.fullmatch(SERVICE_PATTERN, text):
+        raise ValueError(
+            f"{text[:60]!r} is not a service name. Use letters, digits, '.', '_' and '-'"
+        )
+    return text
+
+
+def operation_name(text: str) -> str:
+    """Return an operation as sidecars spell it, or raise ValueError."""
+    text = text.strip()
+    if len(text) <= MAX_OPERATION_LENGTH:
+        if text == OTHER_OPERATION:
+            return text
+        if http := _HTTP_OPERATION.fullmatch(text):
+            return f"{http[1].upper()} {http[2]}"
+        if tcp := _TCP_OPERATION.fullmatch(text):
+            return f"tcp {tcp[1]}"
+        if (grpc := _GRPC_METHOD.fullmatch(text)) and re.search("[A-Z]", text):
+            return f"/{grpc[1]}"
+    raise ValueError(
+        f"{text[:60]!r} is not an operation. Write a method and a path with no query "
+        "('GET /quotes/{id}'), a gRPC method ('/shop.Cart/Add') or a port ('tcp 5432')"
+    )

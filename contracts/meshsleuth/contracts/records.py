@@ -1,0 +1,97 @@
+"""What travels on the Redis streams.
+
+Structs are encoded as arrays, so a field may be appended with a default, and never moved or
+removed. Any other change needs a new `FORMAT`.
+"""
+
+from typing import Final, Literal
+
+import msgspec
+
+FORMAT: Final = 1
+
+type Phase = Literal["no_response", "exception", "content"]
+type Link = Literal["entry", "header", "inferred"]
+
+# The bits of `Call.flags`.
+CALLER_VIEW: Final = 1
+"""Seen by the caller's sidecar. Otherwise by the callee's."""
+PAIRED: Final = 2
+"""The sidecar at the other end records this call too."""
+BACKGROUND: Final = 4
+"""A health check, or a call that no request caused."""
+DETACHED: Final = 8
+"""This call, or one above it, began after its parent had answered."""
+ABANDONED: Final = 16
+"""The caller hung up before the answer."""
+
+
+class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
+    """One sidecar's view of one call. It holds no header, body or query string."""
+
+    trace: str
+    root: str
+    """The id of the entry call, which tells apart two requests that share a trace id."""
+    id: str
+    parent: str | None
+    link: Link
+    flags: int
+    service: str
+    operation: str
+    caller: str | None
+    at_s: float
+    """When the call ended. See `Batch.sent_s` for the clock."""
+    duration_ms: float | None
+    status: int | None = None
+    phase: Phase | None = None
+    reason: str | None = None
+    children: int = 0
+    """How many calls the callee made for this one, so that a lost record is noticed."""
+    offset_ms: float | None = None
+    """From the start of the parent to the start of this call."""
+    aliases: tuple[str, ...] = ()
+    """Other trace ids under which the callee may report on this call."""
+    skipped_checks: int = 0
+    faults: tuple[str, ...] = ()
+    """The injected faults that hit the call. For reports only: no ranking may read this."""
+    grpc_status: int | None = None
+
+
+class Amendment(msgspec.Struct, array_like=True, tag=2, gc=False):
+    """A failure that no sidecar could see: a load test's verdict, or a reported exception."""
+
+    trace: str
+    phase: Phase
+    reason: str
+    service: str | None = None
+    """None stands for the entry call."""
+    operation: str | None = None
+    span: str | None = None
+    """The parent of the service's own span, which is the call's id if we wrote `traceparent`."""
+
+
+type Record = Call | Amendment
+
+
+class Batch(msgspec.Struct, array_like=True):
+    """Records from one process for one partition."""
+
+    format: int
+    boot: str | None
+    """Names one life of a sidecar. None for a batch that is never sent twice."""
+    sequence: int
+    """How many records this boot had made for the partition before these, dropped ones included.
+
+    An overlap with the last batch is a resend, and a gap is the exact number of lost records.
+    """
+    sent_s: float
+    """The sender's monotonic clock, as in each record's `at_s`.
+
+    The diagnoser takes each record's age from the time at which Redis received the batch, which
+    puts everything on Redis's clock and never compares the clocks of two hosts.
+    """
+    records: list[Record]
+
+
+encode_batch = msgspec.msgpack.Encoder().encode
+decode_batch = msgspec.msgpack.Decoder(Batch).decode

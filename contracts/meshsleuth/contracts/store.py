@@ -1,0 +1,90 @@
+"""The connection to Redis, and the steps that both sidecars and diagnosers take on it."""
+
+import re
+from collections.abc import Mapping
+from typing import Final
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from meshsleuth.contracts import keys
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.records import Batch, encode_batch
+
+STORE_ERRORS: Final = (RedisError, OSError)
+MAX_BACKLOG_BYTES: Final = 16 * 2**20
+"""Unread bytes in one partition's stream. Past this, records wait in their sidecars."""
+
+NOW_MS_LUA: Final = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function whole(number) return string.format('%.0f', number) end
+"""
+
+# Versions follow the clock, so they still rise after Redis has lost its data.
+BUMP_LUA: Final = f"""{NOW_MS_LUA}
+local function bump()
+  local version = whole(math.max(now, tonumber(redis.call('GET', KEYS[1]) or 0) + 1))
+  redis.call('SET', KEYS[1], version)
+  redis.call('PUBLISH', '{keys.CHANGES}', version)
+  return version
+end
+"""
+
+_APPEND_LUA = f"""
+if tonumber(redis.call('GET', KEYS[2]) or 0) > {MAX_BACKLOG_BYTES} then return 0 end
+redis.call('XADD', KEYS[1], '*', 'batch', ARGV[1])
+redis.call('INCRBY', KEYS[2], string.len(ARGV[1]))
+return 1
+"""
+
+
+def connect(url: str) -> Redis:
+    """Make a client that never retries: a repeated commit or claim would count twice."""
+    try:
+        pool = BlockingConnectionPool.from_url(
+            url,
+            protocol=2,
+            max_connections=32,
+            timeout=5,
+            socket_connect_timeout=2,
+            socket_timeout=5,
+            retry=Retry(NoBackoff(), 0),
+        )
+    except ValueError:
+        raise UserError(
+            f"--redis: {public_url(url)!r} is not a Redis URL. "
+            "Write it like redis://127.0.0.1:6379 or unix:///run/redis.sock."
+        ) from None
+    return Redis.from_pool(pool)
+
+
+def public_url(url: str) -> str:
+    return re.sub(r"(?<=//).*@|\?.*", "", url)
+
+
+def unreachable(url: str, error: Exception) -> str:
+    return f"Cannot reach Redis at {public_url(url)} ({str(error).rstrip('.') or 'no answer'})."
+
+
+async def now_s(redis: Redis) -> float:
+    """Read the one clock that windows, expiries and heartbeats are measured on."""
+    seconds, microseconds = await redis.time()
+    return float(seconds + microseconds / 1e6)
+
+
+async def bump_version(redis: Redis) -> int:
+    """Make every sidecar read the rules again, and return the version that they will confirm."""
+    return int(await redis.eval(f"{BUMP_LUA} return bump()", 1, keys.VERSION))
+
+
+async def append_batches(redis: Redis, batches: Mapping[int, Batch]) -> list[int]:
+    """Add a batch to each partition's stream, and return the partitions that had room."""
+    pipeline = redis.pipeline(transaction=False)
+    for partition, batch in batches.items():
+        names = keys.PARTITION_KEYS[partition]
+        pipeline.eval(_APPEND_LUA, 2, names.stream, names.backlog, encode_batch(batch))
+    replies = await pipeline.execute()
+    return [partition for partition, added in zip(batches, replies, strict=True) if added]

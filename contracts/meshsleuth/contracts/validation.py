@@ -1,0 +1,56 @@
+"""Turn pydantic's findings into one sentence that names the field and the fix."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+type Location = tuple[int | str, ...]
+
+_PLAIN_WORDS = {
+    "missing": "is missing. Add it",
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+}
+
+
+class Problem(NamedTuple):
+    location: Location
+    message: str
+
+    def __str__(self) -> str:
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.location)
+        field = "".join(steps).removeprefix(".")[:200]
+        return f"{field}: {self.message}." if field else f"{self.message}."
+
+
+def first_problem(error: ValidationError, model: type[BaseModel]) -> Problem:
+    # A misspelt key also shows as a missing one, and the spelling is the cause.
+    finding = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    location = tuple(step for step in finding["loc"] if step != "[key]")
+    if finding["type"] == "extra_forbidden":
+        return Problem(location, _unknown_key(str(location[-1]), _keys_at(model, location[:-1])))
+    message = finding["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return Problem(location, _PLAIN_WORDS.get(finding["type"], message))
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    if nearest := difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5):
+        return f"unknown key. Did you mean {nearest[0]!r}? Known keys: {', '.join(known)}"
+    return f"unknown key. Known keys: {', '.join(known) or 'none'}"
+
+
+def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
+    for step in location:
+        fields = {field.alias or name: field for name, field in model.model_fields.items()}
+        if step in fields:
+            model = next(_models_in(fields[str(step)].annotation), model)
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in getattr(annotation, "__args__", ()):
+        yield from _models_in(argument)
