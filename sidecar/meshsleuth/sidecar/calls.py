@@ -1,0 +1,96 @@
+"""A call in flight, as every protocol layer describes it to the monitor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from meshsleuth.contracts.addresses import Address
+from meshsleuth.contracts.records import Link
+
+if TYPE_CHECKING:
+    from meshsleuth.sidecar.checks import CompiledCheck
+
+MAX_BODY_BYTES = 2**20
+
+type Protocol = Literal["http", "grpc", "tcp"]
+type Headers = list[tuple[bytes, bytes]]
+
+
+@dataclass(slots=True)
+class Leg:
+    """Where a connection leads."""
+
+    inbound: bool
+    service: str
+    """The callee."""
+    upstream: Address
+
+
+class Message:
+    """The part of a request or response that a check reads. It dies with the call."""
+
+    __slots__ = ("body", "complete", "headers")
+
+    def __init__(self, keep_body: bool) -> None:
+        self.headers: Headers = []
+        self.body: bytearray | None = bytearray() if keep_body else None
+        self.complete = False
+
+    def add(self, piece: bytes) -> None:
+        if self.body is not None:
+            self.body += piece
+            if len(self.body) > MAX_BODY_BYTES:
+                self.body = None
+
+
+class OpenCall:
+    # Defaults live on the class, so that the common call sets only what differs.
+    trace: str
+    root: str
+    id: str
+    parent_id: str | None = None
+    parent: OpenCall | None = None
+    link: Link = "entry"
+    flags = 0
+    caller: str | None = None
+    children = 0
+    carried_ids: tuple[str, ...] = ()
+    """The trace ids that the callee was given, and may pass on."""
+    traceparent: bytes | None = None
+    own_trace: str | None = None
+    """The trace that the callee started for this request."""
+    covered = False
+    """The callee has a sidecar, and this is not it."""
+
+    status: int | None = None
+    grpc_status: int | None = None
+    streaming = False
+    """The response has begun and has no stated end, so its deadline is no failure."""
+    ended: float | None = None
+
+    checks: tuple[CompiledCheck, ...] = ()
+    request: Message | None = None
+    response: Message | None = None
+    faults: tuple[str, ...] = ()
+    delay_s = 0.0
+
+    def __init__(
+        self,
+        leg: Leg,
+        protocol: Protocol,
+        method: str,
+        target: str,
+        operation: str,
+        now: float,
+        deadline_s: float,
+    ) -> None:
+        self.leg = leg
+        self.protocol = protocol
+        self.method = method
+        self.target = target
+        self.operation = operation
+        self.started = now
+        self.deadline_s = deadline_s
+        self.progressed = now
+        """The deadline runs from here, so that a long upload or download does not miss it."""

@@ -1,0 +1,99 @@
+"""Decide which calls the active fault rules hit."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+
+from meshsleuth.contracts.faults import Rule
+from meshsleuth.sidecar.calls import OpenCall
+
+type Claim = Callable[[Rule], Awaitable[int | None]]
+"""Take a number in the queue for a rule's `max_count` places, or None if Redis does not say."""
+
+
+class ActiveRule:
+    def __init__(self, rule: Rule, expires_at: float) -> None:
+        self.rule = rule
+        self.expires_at = expires_at
+        self.spent = False
+        self._choices = random.Random(rule.seed)
+        # Apart from the choices, so that adding jitter does not change which calls a seed picks.
+        self._jitter = random.Random(rule.seed if rule.seed is None else f"jitter {rule.seed}")
+
+    def hits(self, call: OpenCall) -> bool:
+        rule = self.rule
+        # The callee's sidecar acts, but on a byte stream it cannot know who is calling.
+        acts_here = not call.covered or (call.protocol == "tcp" and rule.caller is not None)
+        return (
+            acts_here
+            and not self.spent
+            and call.started < self.expires_at
+            and rule.service == call.leg.service
+            and rule.operation in (None, call.operation)
+            and rule.caller in (None, call.caller)
+            and not (rule.kind == "abort" and call.protocol == "tcp")
+            and self._choices.random() * 100 < rule.percent
+        )
+
+    def draw_delay_s(self) -> float:
+        jitter_ms = (self.rule.jitter_ms or 0) * self._jitter.uniform(-1, 1)
+        return max(0.0, (self.rule.delay_ms or 0) + jitter_ms) / 1000
+
+
+class Faults:
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self.active: dict[str, ActiveRule] = {}
+        self.matched: Counter[str] = Counter()
+        """The hits of each rule since this sidecar started, until they are reported."""
+
+    def replace(self, rules: Iterable[Rule], redis_now_s: float, now: float) -> None:
+        """Take over the rules. Each then expires on our own clock, with or without Redis."""
+        known, self.active = self.active, {}
+        for rule in sorted(rules, key=lambda rule: rule.id):
+            active = known.get(rule.id) or ActiveRule(rule, now)
+            active.expires_at = now + rule.expires_s - redis_now_s
+            self.active[rule.id] = active
+
+    def candidates(self, call: OpenCall) -> list[ActiveRule]:
+        return [active for active in self.active.values() if active.hits(call)]
+
+    async def apply(self, call: OpenCall, candidates: list[ActiveRule]) -> Rule | None:
+        """Return the abort or reset that ends the call, or set the delay of its answer."""
+        ending = None
+        for active in candidates:
+            rule = active.rule
+            if (ending and rule.kind != "delay") or not await self._has_room(active):
+                continue
+            self.matched[rule.id] += 1
+            call.faults += (rule.id,)
+            if rule.kind == "delay":
+                call.delay_s += active.draw_delay_s()
+            else:
+                ending = rule
+        if ending:
+            await serve_delay(call)
+        return ending
+
+    async def _has_room(self, active: ActiveRule) -> bool:
+        limit = active.rule.max_count
+        if limit is None:
+            return True
+        # Replicas share the count. Without Redis the call goes unharmed.
+        place = await self._claim(active.rule)
+        if place is not None and place >= limit:
+            active.spent = True
+        return place is not None and place <= limit
+
+
+async def serve_delay(call: OpenCall) -> None:
+    """Hold back the answer.
+
+    Holding back the request would leave the server's connection idle, and a server with a short
+    keep-alive would turn the delay into a close.
+    """
+    delay_s, call.delay_s = call.delay_s, 0.0
+    if delay_s:
+        # The loop's timers count whole milliseconds, and may fire up to one early.
+        await asyncio.sleep(delay_s + 0.001)

@@ -1,0 +1,64 @@
+"""What a check sees as `request`, `response` and `state`."""
+
+import zlib
+from typing import Any
+from urllib.parse import parse_qsl
+
+import brotli
+import msgspec
+
+from meshsleuth.sidecar.calls import MAX_BODY_BYTES, Message, OpenCall
+from meshsleuth.sidecar.operations import path_of, path_parameters
+
+type View = dict[str, Any]
+
+
+class CannotRunError(Exception):
+    """A check lacks what it needs. It counts as skipped, not as passed."""
+
+
+def request_view(call: OpenCall, message: Message) -> View:
+    return {
+        "method": call.method,
+        "path": path_of(call.target),
+        "params": path_parameters(call.operation, call.target),
+        "query": dict(parse_qsl(call.target.partition("?")[2], keep_blank_values=True)),
+        **message_view(message),
+    }
+
+
+def message_view(message: Message) -> View:
+    """Give the headers, and the body unless it was too long, unfinished or undecodable."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in message.headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    view: View = {"headers": headers}
+    if message.complete and message.body is not None:
+        content = _decompress(bytes(message.body), headers.get("content-encoding", "").lower())
+        if content is not None:
+            view["body"] = _parse(content)
+    return view
+
+
+def _decompress(content: bytes, encoding: str) -> bytes | None:
+    if not content or encoding in ("", "identity"):
+        return content
+    limit = MAX_BODY_BYTES + 1
+    try:
+        if encoding in ("gzip", "deflate"):
+            content = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32).decompress(content, limit)
+        elif encoding == "br":
+            content = brotli.Decompressor().process(content, output_buffer_limit=limit)
+        else:
+            return None
+    except (zlib.error, brotli.error):
+        return None
+    return content if len(content) < limit else None
+
+
+def _parse(content: bytes) -> Any:
+    try:
+        return msgspec.json.decode(content) if content else None
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return content.decode(errors="replace")

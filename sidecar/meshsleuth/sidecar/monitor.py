@@ -1,0 +1,252 @@
+"""The core that every protocol layer feeds: ids, the oracle, faults and records."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from typing import cast
+
+from meshsleuth.contracts.records import (
+    ABANDONED,
+    BACKGROUND,
+    CALLER_VIEW,
+    DETACHED,
+    PAIRED,
+    Call,
+    Link,
+)
+from meshsleuth.sidecar import trace_ids
+from meshsleuth.sidecar.calls import Leg, OpenCall
+from meshsleuth.sidecar.faults import Faults
+from meshsleuth.sidecar.linking import Linker
+from meshsleuth.sidecar.oracle import Failure, judge_status
+from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.policies import Policy
+from meshsleuth.sidecar.roster import Roster
+
+HALF_CLOSE_S = 0.05
+"""A FIN this soon after a request is a half-close. A later one is a caller that gave up."""
+_INHERITED = BACKGROUND | DETACHED
+
+type Fields = Mapping[bytes, bytes]
+type Header = tuple[bytes, bytes]
+
+
+class Monitor:
+    def __init__(
+        self,
+        service: str,
+        policies: Mapping[str, Policy],
+        outbox: Outbox,
+        faults: Faults,
+        clock: Callable[[], float],
+    ) -> None:
+        self.service = service
+        self.faults = faults
+        self.clock = clock
+        self.roster = Roster()
+        self.addons_may_answer = False
+        """Then a call may never reach its callee, whose record is not to be missed."""
+        self.calls = 0
+        self.unparsed_connections = 0
+        self.open: set[OpenCall] = set()
+        self.judging: set[asyncio.Task[None]] = set()
+        self._policies = defaultdict(Policy, policies)
+        self._outbox = outbox
+        self._linker = Linker()
+
+    def begin_request(
+        self, leg: Leg, method: str, target: str, fields: Fields
+    ) -> tuple[OpenCall, Header | None]:
+        """Open a call. Also return the header, if any, that the request gains on its way."""
+        policy = self._policies[leg.service]
+        operation = policy.namer.name(method, target)
+        call = OpenCall(leg, "http", method, target, operation, self.clock(), policy.deadline_s)
+        traceparent = fields.get(trace_ids.TRACEPARENT)
+        w3c_id = trace_ids.traceparent_id(traceparent)
+        ids = trace_ids.other_ids(fields)
+        if w3c_id:
+            ids = (w3c_id, *ids)
+        header = None
+        if leg.inbound:
+            ids = ids or (trace_ids.new_trace_id(),)
+            self._arrive(call, policy, ids, fields.get(trace_ids.MESH_HEADER))
+            if not w3c_id and policy.add_traceparent:
+                # Never the id from our own header, which may rest on a guess.
+                traceparent = trace_ids.make_traceparent(ids[0], call.id)
+                header = (trace_ids.TRACEPARENT, traceparent)
+            call.traceparent = traceparent
+        else:
+            self._depart(call, policy, ids, traceparent)
+            if call.parent:
+                call.parent.children += 1
+            if call.covered:
+                call.flags |= 0 if self.addons_may_answer else PAIRED
+                header = (trace_ids.MESH_HEADER, trace_ids.make_mesh_header(call))
+        if policy.checker and not call.covered:
+            policy.checker.prepare(call)
+        return call, header
+
+    def begin_turn(self, leg: Leg) -> OpenCall:
+        """Open a call for bytes that we cannot read, and that may never get a reply."""
+        policy = self._policies[leg.service]
+        operation = policy.namer.admit(f"tcp {leg.upstream.port}")
+        call = OpenCall(leg, "tcp", "", "", operation, self.clock(), policy.deadline_s)
+        if leg.inbound:
+            self._arrive(call, policy, (trace_ids.new_trace_id(),), None)
+            if self.roster.comes_from_sidecar(leg):
+                call.flags |= PAIRED
+        else:
+            self._depart(call, policy, (), None)
+        return call
+
+    def _arrive(
+        self, call: OpenCall, policy: Policy, ids: tuple[str, ...], mesh_header: bytes | None
+    ) -> None:
+        if mesh_header and (mesh := trace_ids.read_mesh_header(mesh_header)):
+            call.trace, call.root, call.id = mesh.trace, mesh.root, mesh.call
+            call.parent_id, call.caller = mesh.parent or None, mesh.caller
+            call.link = cast(Link, mesh.link)
+            call.flags = int(mesh.flags) & _INHERITED | PAIRED
+        else:
+            call.trace = ids[0]
+            call.root = call.id = trace_ids.new_call_id()
+            if call.operation in policy.background:
+                call.flags = BACKGROUND
+        call.carried_ids = ids
+        self._linker.enter(call)
+        self.open.add(call)
+
+    def _depart(
+        self, call: OpenCall, policy: Policy, ids: tuple[str, ...], traceparent: bytes | None
+    ) -> None:
+        call.id = trace_ids.new_call_id()
+        call.caller = self.service
+        call.covered = self.roster.covers(call.leg)
+        parent, link = self._linker.parent_of(ids, traceparent, call.started)
+        if parent and not (link == "inferred" and call.operation in policy.background):
+            call.trace, call.root = parent.trace, parent.root
+            call.parent, call.parent_id, call.link = parent, parent.id, link
+            call.flags = CALLER_VIEW | parent.flags & _INHERITED
+            if parent.ended is not None:
+                call.flags |= DETACHED
+        else:
+            call.trace, call.root = ids[0] if ids else trace_ids.new_trace_id(), call.id
+            call.flags = CALLER_VIEW | BACKGROUND
+        self.open.add(call)
+
+    def answered(self, call: OpenCall) -> Awaitable[object] | None:
+        """Judge a call that got its response. Return what to wait for if a probe is under way."""
+        if not self._close(call):
+            return None
+        failure = judge_status(call)
+        if failure or not call.checks:
+            self._record(call, failure)
+            return None
+        return self._check(call)
+
+    def unanswered(self, call: OpenCall, reason: str, *, abandoned: bool = False) -> None:
+        if self._close(call):
+            call.flags |= ABANDONED if abandoned else 0
+            self._record(call, Failure("no_response", reason))
+
+    def caller_left(self, call: OpenCall) -> None:
+        """A caller that drops a response which has begun is no failure of the service."""
+        if call.status is not None:
+            self.answered(call)
+        elif call.protocol == "tcp" and not self._someone_waits_for(call):
+            self.discard(call)
+        else:
+            waited_ms = (self.clock() - call.started) * 1000
+            self.unanswered(call, f"the caller gave up after {waited_ms:.0f} ms", abandoned=True)
+
+    def discard(self, call: OpenCall) -> None:
+        """Forget bytes that turned out to expect no reply."""
+        if self._close(call) and call.children:
+            self._record(call, None)
+
+    def enforce_deadlines(self) -> None:
+        now = self.clock()
+        for call in [call for call in self.open if now - call.progressed >= call.deadline_s]:
+            if call.streaming:
+                self.answered(call)
+            elif call.protocol == "tcp" and not self._someone_waits_for(call):
+                self.discard(call)
+            else:
+                what = "no response" if call.status is None else "the response stalled"
+                self.unanswered(call, f"{what} by the deadline of {call.deadline_s:g} s")
+
+    def _someone_waits_for(self, turn: OpenCall) -> bool:
+        """Tell a hanging query from a message that needs no reply, such as a broker's ack."""
+        parent = turn.parent
+        return parent is not None and (
+            parent.ended is None or (parent.status or 500) >= 500 or bool(parent.flags & ABANDONED)
+        )
+
+    def _close(self, call: OpenCall) -> bool:
+        if call.ended is not None:
+            return False
+        call.ended = self.clock()
+        self.open.remove(call)
+        if call.leg.inbound:
+            self._linker.leave(call)
+        return True
+
+    def _check(self, call: OpenCall) -> Awaitable[object] | None:
+        checker = self._policies[call.leg.service].checker
+        assert checker
+        assert call.ended is not None
+        scope = checker.scope_of(call, (call.ended - call.started) * 1000)
+        failure, skipped = checker.judge_now(call, scope)
+        if failure or not any(check.waits for check in call.checks):
+            self._record(call, failure, skipped)
+            return None
+
+        async def finish() -> None:
+            self._record(call, *await checker.judge_later(call, scope, skipped))
+
+        task = asyncio.create_task(finish())
+        self.judging.add(task)
+        task.add_done_callback(self.judging.discard)
+        return task if any(check.source.state for check in call.checks) else None
+
+    def _record(self, call: OpenCall, failure: Failure | None, skipped: int = 0) -> None:
+        assert call.ended is not None
+        self.calls += 1
+        parent = call.parent
+        if call.protocol == "tcp":
+            if parent:
+                parent.children += 1
+            if call.flags & PAIRED:
+                # No header ties this view to the caller's, so only the caller's counts, unless
+                # this one is needed as the entry of the calls that it caused.
+                if not call.children:
+                    return
+                call.flags &= ~PAIRED
+        given = call.carried_ids
+        self._outbox.add(
+            call.trace,
+            Call(
+                call.trace,
+                call.root,
+                call.id,
+                call.parent_id,
+                call.link,
+                call.flags,
+                call.leg.service,
+                call.operation,
+                call.caller,
+                call.ended,
+                (call.ended - call.started) * 1000,
+                call.status,
+                failure and failure.phase,
+                failure and failure.reason,
+                call.children,
+                (call.started - parent.started) * 1000 if parent else None,
+                given[:1] if given and given[0] != call.trace else (),
+                skipped,
+                call.faults,
+                call.grpc_status,
+            ),
+        )
+        # The linker remembers answered requests, which must not keep their messages alive.
+        call.request = call.response = call.parent = None

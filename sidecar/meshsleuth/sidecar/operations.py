@@ -1,0 +1,89 @@
+"""Name a request by its operation, so that `/quotes/7` and `/quotes/8` count together."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, unquote
+
+from meshsleuth.contracts.names import MAX_OPERATION_LENGTH, OTHER_OPERATION
+
+MAX_OPERATIONS = 500
+_MAX_REMEMBERED_PATHS = 2048
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_ORIGIN = re.compile(r"[a-zA-Z][\w+.-]*://[^/]*")
+_PATH_PARAMETERS = re.compile(r";[^/]*")
+_IDENTIFIER = re.compile(
+    r"""
+      -?\d[\d.,:_-]*                                    # a number, a date or an address
+    | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}       # a UUID
+    | (?=.*\d)[0-9a-f]{7,} | [0-9a-f]{16,}              # a hash
+    | (?=(?:\D*\d){3})[\w=+~.%-]{20,} | [^/]{65,}       # a token
+    | .+(?:@|%40).+                                     # an e-mail address
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+
+
+def path_of(target: str) -> str:
+    """Strip what may hold a secret: the query, a proxy request's user, and `;jsessionid=`."""
+    path = target.partition("?")[0].partition("#")[0]
+    if not path.startswith("/") and (origin := _ORIGIN.match(path)):
+        path = path[origin.end() :] or "/"
+    return _PATH_PARAMETERS.sub("", path) if ";" in path else path
+
+
+def _pattern_of(template: str) -> re.Pattern[str]:
+    literals = _PLACEHOLDER.split(template)[::2]
+    return re.compile("([^/]+)".join(map(re.escape, literals)))
+
+
+def path_parameters(operation: str, target: str) -> dict[str, str]:
+    """Return the value of each `{name}`. A repeated name keeps its first value."""
+    template = operation.partition(" ")[2]
+    match = _pattern_of(template).fullmatch(path_of(target))
+    pairs = zip(_PLACEHOLDER.findall(template), match.groups() if match else (), strict=False)
+    return {name: unquote(value) for name, value in reversed(list(pairs))}
+
+
+class OperationNamer:
+    """The operations of one service."""
+
+    def __init__(self, routes: Iterable[str] = ()) -> None:
+        # The most literal route wins, so `/users/me` beats `/users/{name}` in any order.
+        ordered = sorted(set(routes), key=lambda route: (route.count("{"), -len(route), route))
+        self._routes = [(_pattern_of(route), route) for route in ordered]
+        self._known: set[str] = set()
+        self._by_path: dict[str, str] = {}
+
+    def name(self, method: str, target: str) -> str:
+        request = f"{method} {path_of(target)}"
+        operation = self._by_path.get(request)
+        if operation is None:
+            operation = self._route(request) or self.admit(self._template(request))
+            if len(self._by_path) >= _MAX_REMEMBERED_PATHS:
+                self._by_path.clear()
+            if len(request) <= MAX_OPERATION_LENGTH:
+                self._by_path[request] = operation
+        return operation
+
+    def admit(self, operation: str) -> str:
+        """Return the operation, or `{other}` once the service has too many."""
+        if operation not in self._known:
+            if len(self._known) >= MAX_OPERATIONS or len(operation) > MAX_OPERATION_LENGTH:
+                return OTHER_OPERATION
+            self._known.add(operation)
+        return operation
+
+    def _route(self, request: str) -> str | None:
+        return next((route for pattern, route in self._routes if pattern.fullmatch(request)), None)
+
+    def _template(self, request: str) -> str:
+        method, _, path = request.partition(" ")
+        if not path.startswith("/"):
+            return f"{method} *"
+        segments = [
+            "{id}"
+            if _IDENTIFIER.fullmatch(segment)
+            else quote(segment, safe="!$%&'()*+,:=@", encoding="latin-1")
+            for segment in path.split("/")
+        ]
+        return f"{method} {'/'.join(segments)}"

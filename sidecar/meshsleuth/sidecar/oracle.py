@@ -1,0 +1,24 @@
+"""Judge a response by its status. `checks` goes on to its content."""
+
+from typing import NamedTuple
+
+from meshsleuth.contracts.records import Phase
+from meshsleuth.sidecar.calls import OpenCall
+
+
+class Failure(NamedTuple):
+    phase: Phase
+    reason: str
+
+
+def judge_status(call: OpenCall) -> Failure | None:
+    status = call.status
+    if status is None:
+        return None
+    listed = [check for check in call.checks if check.statuses]
+    refusing = next((check for check in listed if status not in check.statuses), None)
+    if status >= 500 and (refusing or not listed):
+        return Failure("exception", f"status {status}")
+    if refusing:
+        return Failure("content", f"status {status} is not in {sorted(refusing.statuses)}")
+    return None

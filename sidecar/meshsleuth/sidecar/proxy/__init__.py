@@ -1,0 +1,1 @@
+"""The mitmproxy layers that carry bytes, and the connection handler that runs them."""

@@ -1,0 +1,79 @@
+"""Choose the layer for a connection from its first bytes."""
+
+import re
+
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import NextLayer, NextLayerHook
+
+from meshsleuth.sidecar.calls import Leg
+from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.proxy.duplex import Commands
+from meshsleuth.sidecar.proxy.http1 import Http1Layer
+from meshsleuth.sidecar.proxy.relay import RelayLayer
+from meshsleuth.sidecar.proxy.signals import ConnectionBroken, UseStockLayer
+
+PATIENCE_S = 0.25
+"""How long the first bytes may be ambiguous, and how long a refused client has to name its call."""
+
+_METHODS = (
+    b"GET POST PUT DELETE PATCH HEAD OPTIONS TRACE QUERY PURGE SEARCH REPORT LINK UNLINK "
+    b"COPY MOVE LOCK UNLOCK MKCOL PROPFIND PROPPATCH MERGE"
+).split()
+_TARGETS = (b"/", b"*", b"http://", b"https://")
+_OPENINGS = (b"CONNECT ", *(b"%b %b" % (m, target) for m in _METHODS for target in _TARGETS))
+_HTTP1 = re.compile(b"|".join(map(re.escape, _OPENINGS)))
+
+
+class Undecided(NextLayer):
+    """mitmproxy's NextLayer, but a close or a server's greeting is kept for the chosen layer."""
+
+    def __init__(self, context: Context, leg: Leg, through_addons: bool) -> None:
+        super().__init__(context)
+        self.leg = leg
+        self.out_of_time = False
+        self._through_addons = through_addons
+        self._alarm_set = self._broken = False
+        self._ending: list[events.Event] = []
+
+    def handle_event(self, event: events.Event) -> Commands:
+        if isinstance(event, events.Wakeup):
+            self.out_of_time = True
+        elif isinstance(event, ConnectionBroken) and event.connection is self.context.server:
+            # The request names the call that fails, so it goes first.
+            self._broken = True
+            self._ending.append(event)
+        else:
+            self.out_of_time |= not isinstance(event, events.DataReceived)
+            self.events.append(event)
+        yield NextLayerHook(self)
+        if self.layer is None:
+            if not self._alarm_set:
+                self._alarm_set = True
+                yield commands.RequestWakeup(PATIENCE_S)
+            return
+        if self._through_addons and not self._broken and isinstance(self.layer, Http1Layer):
+            yield UseStockLayer()
+        if self._broken:
+            # So does the refusal before the client's close, which would pass for a goodbye.
+            self.events = [e for e in self.events if isinstance(e, events.DataReceived)]
+        for earlier in self.events + self._ending:
+            yield from self.layer.handle_event(earlier)
+
+
+class LayerChooser:
+    """The addon that takes the place of mitmproxy's own `NextLayer` addon."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def next_layer(self, choice: NextLayer) -> None:
+        if not isinstance(choice, Undecided):
+            return
+        opening = choice.data_client().lstrip(b"\r\n")
+        if choice.data_server():
+            choice.layer = RelayLayer(choice.context, choice.leg, self._monitor)
+        elif _HTTP1.match(opening):
+            choice.layer = Http1Layer(choice.context, choice.leg, self._monitor)
+        elif choice.out_of_time or not any(known.startswith(opening) for known in _OPENINGS):
+            choice.layer = RelayLayer(choice.context, choice.leg, self._monitor)

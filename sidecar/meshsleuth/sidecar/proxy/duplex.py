@@ -1,0 +1,99 @@
+"""The base of our layers: two directions that can each wait without holding up the other."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import CommandGenerator, Layer
+
+from meshsleuth.contracts.faults import Rule
+from meshsleuth.sidecar.calls import Leg, OpenCall
+from meshsleuth.sidecar.faults import serve_delay
+from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.proxy.signals import ConnectionBroken, ResetConnections, Wait, WaitCompleted
+
+type Commands = CommandGenerator[None]
+
+INJECTED_RESET = "connection reset"
+"""Worded like a real one, since a ranking must not see what was injected."""
+
+
+class _Direction(Layer):
+    """mitmproxy pauses a whole layer on a blocking command, so each direction is a layer."""
+
+    def __init__(self, context: Context, handle: Callable[[events.Event], Commands]) -> None:
+        super().__init__(context)
+        self._handle_event = handle  # type: ignore[method-assign, assignment]
+
+
+class DuplexLayer(Layer):
+    def __init__(self, context: Context, leg: Leg, monitor: Monitor) -> None:
+        super().__init__(context)
+        self.client = context.client
+        self.server = context.server
+        self.leg = leg
+        self.monitor = monitor
+        self._upward = _Direction(context, self._handle_event)  # type: ignore[abstract]
+        self._downward = _Direction(context, self._handle_event)  # type: ignore[abstract]
+
+    def handle_event(self, event: events.Event) -> Commands:
+        source = event.command if type(event) is WaitCompleted else event
+        from_server = getattr(source, "connection", None) is self.server
+        return (self._downward if from_server else self._upward).handle_event(event)
+
+    def _handle_event(self, event: events.Event) -> Commands:
+        if type(event) is events.DataReceived:
+            if event.connection is self.client:
+                return self.from_client(event.data)
+            return self.from_server(event.data)
+        return self._handle_rare_event(event)
+
+    def _handle_rare_event(self, event: events.Event) -> Commands:
+        if isinstance(event, events.ConnectionClosed):
+            by_client = event.connection is self.client
+            yield from self.client_closed() if by_client else self.server_closed()
+            other = self.server if by_client else self.client
+            yield commands.CloseTcpConnection(other, half_close=True)
+        elif isinstance(event, ConnectionBroken):
+            yield from self.reset(None if event.connection is self.client else event.reason)
+        elif isinstance(event, events.Wakeup):
+            yield from self.woken()
+
+    def reset(self, server_fault: str | None) -> Commands:
+        for call in self.open_calls():
+            if server_fault:
+                self.monitor.unanswered(call, server_fault)
+            else:
+                self.monitor.caller_left(call)
+        yield ResetConnections()
+
+    def meet_faults(self, call: OpenCall) -> CommandGenerator[Rule | None]:
+        """Apply the active rules. Return the abort or reset that ends the call, if any."""
+        faults = self.monitor.faults
+        if not (candidates := faults.candidates(call)):
+            return None
+        ending: Rule | None = yield Wait(self.client, partial(faults.apply, call, candidates))
+        return ending
+
+    def delay_answer(self, call: OpenCall) -> Commands:
+        yield Wait(self.server, partial(serve_delay, call))
+
+    def woken(self) -> Commands:
+        yield from ()
+
+    @abstractmethod
+    def open_calls(self) -> list[OpenCall]: ...
+
+    @abstractmethod
+    def from_client(self, data: bytes) -> Commands: ...
+
+    @abstractmethod
+    def from_server(self, data: bytes) -> Commands: ...
+
+    @abstractmethod
+    def client_closed(self) -> Commands: ...
+
+    @abstractmethod
+    def server_closed(self) -> Commands: ...

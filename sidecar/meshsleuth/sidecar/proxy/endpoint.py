@@ -1,0 +1,123 @@
+"""One socket of a proxied connection: its bytes, its back-pressure, its close and its reset."""
+
+import asyncio
+import os
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
+
+from mitmproxy.connection import Connection
+from mitmproxy.proxy import events
+
+from meshsleuth.sidecar.proxy.signals import ConnectionBroken
+
+_MAX_HELD_BYTES = 64 * 1024
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class Endpoint(asyncio.Protocol):
+    peer: "Endpoint"
+
+    def __init__(self, connection: Connection, deliver: Callable[[events.Event], None]) -> None:
+        self.connection = connection
+        self.transport: asyncio.Transport | None = None
+        self.on_connected: Callable[[], None] | None = None
+        self.finished = False
+        """We have sent our FIN, or will once connected."""
+        self.heard_fin = False
+        self._deliver = deliver
+        self._unsent = b""
+        self._held_bytes: int | None = None
+        self._congested = self._paused = self._closed = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        if self._closed:
+            transport.close()
+            return
+        if self.on_connected:
+            self.on_connected()
+            return
+        self.resume_writing()
+        unsent, self._unsent = self._unsent, b""
+        self.send(unsent)
+        if self.finished:
+            self.finish()
+
+    def data_received(self, data: bytes) -> None:
+        if self._held_bytes is not None:
+            self._held_bytes += len(data)
+            self.adjust_reading()
+        self._deliver(events.DataReceived(self.connection, data))
+
+    def eof_received(self) -> bool:
+        if not self.heard_fin:
+            self.heard_fin = True
+            self._deliver(events.ConnectionClosed(self.connection))
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self._closed:
+            self._read_last_words()
+            self._closed = True
+            self._deliver(ConnectionBroken(self.connection, "connection reset"))
+
+    def _read_last_words(self) -> None:
+        """A failed write must not cost the answer that came before it, such as a 413."""
+        assert self.transport
+        with suppress(OSError, AttributeError, ValueError):
+            descriptor = self.transport.get_extra_info("socket").fileno()
+            while not self._closed and (data := os.read(descriptor, _MAX_HELD_BYTES)):
+                self._deliver(events.DataReceived(self.connection, data))
+
+    def pause_writing(self) -> None:
+        self._congested = True
+        self.peer.adjust_reading()
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        self.peer.adjust_reading()
+
+    def hold(self, holding: bool) -> None:
+        """While the layer waits, read on just far enough to notice a caller that gives up."""
+        self._held_bytes = 0 if holding else None
+        self.adjust_reading()
+
+    def adjust_reading(self) -> None:
+        pause = self.peer._congested or (self._held_bytes or 0) > _MAX_HELD_BYTES
+        if pause != self._paused and self.transport and not self.transport.is_closing():
+            self._paused = pause
+            if pause:
+                self.transport.pause_reading()
+            elif not self.heard_fin:
+                self.transport.resume_reading()
+
+    def send(self, data: bytes) -> None:
+        if self.transport is None:
+            self._unsent += data
+            if len(self._unsent) > _MAX_HELD_BYTES:
+                self.pause_writing()
+        elif not self.transport.is_closing():
+            # Refused only after our own FIN, when nobody listens any more.
+            try:  # noqa: SIM105 (`suppress` costs a microsecond on the hottest path)
+                self.transport.write(data)
+            except RuntimeError:
+                pass
+
+    def finish(self) -> None:
+        self.finished = True
+        if self.transport and not self.transport.is_closing():
+            with suppress(OSError):
+                self.transport.write_eof()
+
+    def close(self, *, reset: bool) -> None:
+        self._closed = True
+        if self.transport and not self.transport.is_closing():
+            if reset:
+                with suppress(OSError):
+                    self.transport.get_extra_info("socket").setsockopt(
+                        socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
+                    )
+            self.transport.close()

@@ -1,0 +1,177 @@
+"""Run mitmproxy layers for one client connection.
+
+This takes the place of mitmproxy's `ConnectionHandler`, which turns a reset into a close, closes
+idle connections, lets one stalled direction freeze the other, and spends several tasks and locks
+on each connection. Here a packet goes from its socket through the layer in one call.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from mitmproxy.connection import Client, ConnectionState
+from mitmproxy.master import Master
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import Layer
+
+from meshsleuth.contracts.addresses import Address
+from meshsleuth.sidecar.calls import Leg
+from meshsleuth.sidecar.proxy import signals
+from meshsleuth.sidecar.proxy.choice import LayerChooser, Undecided
+from meshsleuth.sidecar.proxy.endpoint import Endpoint
+
+logger = logging.getLogger(__name__)
+
+_numbers = count()
+
+type Router = Callable[[asyncio.Transport], Leg | None]
+"""Says where an accepted connection leads, or None to turn it away."""
+
+
+@dataclass
+class Engine:
+    """What all connections share."""
+
+    master: Master
+    chooser: LayerChooser
+    stock_layer: Callable[[Client, Address], socket.socket] | None = None
+    connections: set["ConnectionHandler"] = field(default_factory=set)
+
+    def accept(self, route: Router) -> asyncio.Protocol:
+        return ConnectionHandler(self, route).client
+
+
+class ConnectionHandler:
+    _layer: Layer
+    _leg: Leg
+
+    def __init__(self, engine: Engine, route: Router) -> None:
+        self._engine = engine
+        self._route = route
+        client = Client(
+            id=f"c{next(_numbers)}", peername=("", 0), sockname=("", 0), state=ConnectionState.OPEN
+        )
+        self._context = Context(client, engine.master.options)
+        self.client = Endpoint(client, self._deliver)
+        self.client.on_connected = self._start
+        self._new_server()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._inbox: deque[events.Event] = deque()
+        self._busy = self._closed = False
+
+    def _new_server(self) -> None:
+        self._server = Endpoint(self._context.server, self._deliver)
+        self._server.peer, self.client.peer = self.client, self._server
+
+    def _start(self) -> None:
+        transport = self.client.transport
+        assert transport
+        if (leg := self._route(transport)) is None:
+            self.close(reset=True)
+            return
+        self._leg = leg
+        self._engine.connections.add(self)
+        self._context.server.address = leg.upstream
+        self._layer = Undecided(self._context, leg, self._engine.stock_layer is not None)
+        # Connect before the client speaks, since in some protocols the server goes first.
+        self._connecting = self._spawn(
+            self._connect(host=leg.upstream.host, port=leg.upstream.port)
+        )
+
+    async def _connect(self, **destination: Any) -> None:
+        server = self._server
+        try:
+            await asyncio.get_running_loop().create_connection(lambda: server, **destination)
+        except OSError as error:
+            known = error.errno and error.errno > 0
+            reason = os.strerror(error.errno or 0).lower() if known else "cannot connect"
+            self._deliver(signals.ConnectionBroken(server.connection, reason))
+
+    def _deliver(self, event: events.Event) -> None:
+        if self._busy or self._closed:
+            # A write can fail on the spot, in the middle of the layer's generator.
+            self._inbox.append(event)
+            return
+        self._busy = True
+        try:
+            while True:
+                for command in self._layer.handle_event(event):
+                    if type(command) is commands.SendData:
+                        to_client = command.connection is self.client.connection
+                        (self.client if to_client else self._server).send(command.data)
+                    else:
+                        self._execute(command)
+                if self._closed or not self._inbox:
+                    break
+                event = self._inbox.popleft()
+        except Exception:
+            logger.exception("A bug in meshsleuth reset a connection to %s.", self._leg.service)
+            self.close(reset=True)
+        finally:
+            self._busy = False
+
+    def _execute(self, command: commands.Command) -> None:
+        match command:
+            case commands.CloseTcpConnection():
+                self._endpoint_of(command).finish()
+                if all(side.finished and side.heard_fin for side in (self.client, self._server)):
+                    self.close(reset=False)
+            case commands.StartHook():
+                self._engine.master.addons.invoke_addon_sync(self._engine.chooser, command)
+                # Later packets skip the layer that made the choice.
+                self._layer = command.args()[0].layer or self._layer
+            case signals.ResetConnections():
+                self.close(reset=True)
+            case signals.Wait():
+                self._endpoint_of(command).hold(True)
+                self._spawn(self._wait(command))
+            case commands.RequestWakeup():
+                self._spawn(self._wake(command))
+            case signals.UseStockLayer():
+                self._switch_to_stock_layer()
+            case _:
+                raise TypeError(f"no way to execute {command!r}")
+
+    def _endpoint_of(self, command: commands.ConnectionCommand) -> Endpoint:
+        return self.client if command.connection is self.client.connection else self._server
+
+    async def _wait(self, command: signals.Wait) -> None:
+        reply = await command.work()
+        self._endpoint_of(command).hold(False)
+        self._deliver(signals.WaitCompleted(command, reply))
+
+    async def _wake(self, command: commands.RequestWakeup) -> None:
+        await asyncio.sleep(command.delay)
+        self._deliver(events.Wakeup(command))
+
+    def _switch_to_stock_layer(self) -> None:
+        assert self._engine.stock_layer
+        assert self.client.transport
+        self._server.close(reset=False)
+        self._connecting.cancel()
+        self._new_server()
+        client = self._context.client
+        client.peername = self.client.transport.get_extra_info("peername")
+        client.sockname = self.client.transport.get_extra_info("sockname")
+        self._spawn(self._connect(sock=self._engine.stock_layer(client, self._leg.upstream)))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def close(self, *, reset: bool) -> None:
+        self._closed = True
+        self._engine.connections.discard(self)
+        self.client.close(reset=reset)
+        self._server.close(reset=reset)
+        for task in self._tasks:
+            task.cancel()

@@ -1,0 +1,279 @@
+"""HTTP/1.x, streamed. Only a request's head is ever held back, to add or remove a header."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Mapping
+from functools import partial
+from http.client import responses
+
+from mitmproxy.proxy.commands import CloseTcpConnection, RequestWakeup, SendData
+from mitmproxy.proxy.context import Context
+
+from meshsleuth.sidecar.calls import Leg, OpenCall
+from meshsleuth.sidecar.monitor import HALF_CLOSE_S, Monitor
+from meshsleuth.sidecar.proxy import framing
+from meshsleuth.sidecar.proxy.duplex import INJECTED_RESET, Commands, DuplexLayer
+from meshsleuth.sidecar.proxy.framing import NO_BODY, Body, HeadReader, MalformedError, SizedBody
+from meshsleuth.sidecar.proxy.signals import Wait
+from meshsleuth.sidecar.trace_ids import MESH_HEADER
+
+STALLED_HEAD_S = 2.0
+"""An unfinished head is passed on after this pause, so that the server's own time-outs apply."""
+PROBE_HOLD_S = 0.25
+"""How long a response's last bytes wait for a state probe, so that the next request is later."""
+_ROOM_FOR_OUR_HEADER = 512
+
+
+class _Exchange:
+    response: Body | None = None
+    abort: bytes | None = None
+    """The response to send in the server's place."""
+    closes = False
+
+    def __init__(self, call: OpenCall, request: Body) -> None:
+        self.call = call
+        self.request = request
+        self.sent = call.started
+        """When the last bytes of the request came."""
+
+
+class Http1Layer(DuplexLayer):
+    def __init__(self, context: Context, leg: Leg, monitor: Monitor) -> None:
+        super().__init__(context, leg, monitor)
+        limit = framing.MAX_HEAD_BYTES + (_ROOM_FOR_OUR_HEADER if leg.inbound else 0)
+        self._request_heads = HeadReader(requests=True, limit=limit)
+        self._response_heads = HeadReader(requests=False)
+        self._pending: deque[_Exchange] = deque()
+        self._uploading: _Exchange | None = None
+        self._reads_requests = self._reads_responses = True
+        self._head_grew = 0.0
+        self._alarm_set = self._server_is_gone = False
+
+    def open_calls(self) -> list[OpenCall]:
+        return [exchange.call for exchange in self._pending]
+
+    def from_client(self, data: bytes) -> Commands:
+        outgoing: list[bytes] = []
+        position = 0
+        try:
+            while position < len(data) and self._reads_requests:
+                if (exchange := self._uploading) is None:
+                    if data[position] in b"\r\n" and not self._request_heads.held:
+                        # Some clients end a body with a spare line break.
+                        outgoing.append(data[position : position + 1])
+                        position += 1
+                        continue
+                    if not (found := self._request_heads.read(data, position)):
+                        position = len(data)
+                        yield from self._watch_unfinished_head()
+                        break
+                    head, line, end = found
+                    fields = framing.fields_of(head)
+                    position = end
+                    try:
+                        exchange, head = self._begin(head, line[1], line[2], fields)
+                    except MalformedError:
+                        outgoing.append(head)
+                        raise
+                    if self.monitor.faults.active:
+                        yield SendData(self.server, b"".join(outgoing))
+                        outgoing.clear()
+                        if ending := (yield from self.meet_faults(exchange.call)):
+                            if ending.kind == "reset":
+                                yield from self.reset(INJECTED_RESET)
+                                return
+                            _abort(exchange, ending.status or 503, line[3] == b"0", fields)
+                    if not exchange.abort:
+                        outgoing.append(head)
+                if not exchange.request.done:
+                    end = exchange.request.read(data, position, exchange.call.request)
+                    exchange.sent = exchange.call.progressed = self.monitor.clock()
+                    if not exchange.abort:
+                        outgoing.append(data[position:end])
+                    position = end
+                self._uploading = None if exchange.request.done else exchange
+                if exchange.request.done and exchange.call.request:
+                    exchange.call.request.complete = True
+                if exchange.abort:
+                    yield from self._send_aborts()
+        except MalformedError:
+            outgoing.append(self._stop_reading_requests())
+            self.monitor.unparsed_connections += 1
+        if position < len(data):
+            outgoing.append(data[position:])
+        if outgoing:
+            yield SendData(self.server, b"".join(outgoing))
+
+    def _begin(
+        self, head: bytes, method: bytes, target: bytes, fields: Mapping[bytes, bytes]
+    ) -> tuple[_Exchange, bytes]:
+        """Open a call, and return it with the head that the server gets."""
+        body = framing.stated_body(fields) or NO_BODY
+        call, header = self.monitor.begin_request(
+            self.leg, method.decode(), target.decode("latin-1"), fields
+        )
+        if MESH_HEADER in fields:
+            head = framing.without_header(head, MESH_HEADER)
+        if call.request:
+            call.request.headers = framing.all_headers(head)
+        if header:
+            if header[0] in fields:
+                head = framing.without_header(head, header[0])
+            head = b"%b%b: %b\r\n\r\n" % (head[:-2], *header)
+        exchange = _Exchange(call, body)
+        self._pending.append(exchange)
+        return exchange, head
+
+    def _stop_reading_requests(self) -> bytes:
+        """Relay the rest unread, and return the bytes that were held back."""
+        self._reads_requests = False
+        held = bytes(self._request_heads.held)
+        self._request_heads.held.clear()
+        return held
+
+    def _watch_unfinished_head(self) -> Commands:
+        self._head_grew = self.monitor.clock()
+        if not self._alarm_set:
+            self._alarm_set = True
+            yield RequestWakeup(STALLED_HEAD_S)
+
+    def woken(self) -> Commands:
+        left_s = self._head_grew + STALLED_HEAD_S - self.monitor.clock()
+        if not self._request_heads.held:
+            self._alarm_set = False
+        elif left_s > 0.01:
+            yield RequestWakeup(left_s)
+        else:
+            self.monitor.unparsed_connections += 1
+            yield SendData(self.server, self._stop_reading_requests())
+
+    def _send_aborts(self) -> Commands:
+        """Answer aborted requests, each in its place among the server's responses."""
+        while self._pending and (exchange := self._pending[0]).abort:
+            if not (exchange.request.done or exchange.closes):
+                return
+            self._pending.popleft()
+            self.monitor.answered(exchange.call)
+            yield SendData(self.client, exchange.abort)
+            if exchange.closes:
+                yield CloseTcpConnection(self.client, half_close=True)
+
+    def from_server(self, data: bytes) -> Commands:
+        sent = position = 0
+        while position < len(data) and self._reads_responses:
+            if not self._pending:
+                yield from self._become_tunnel()
+                break
+            exchange = self._pending[0]
+            call = exchange.call
+            if call.delay_s:
+                yield from self.delay_answer(call)
+            try:
+                if exchange.response is None:
+                    position = self._read_response_head(exchange, data, position)
+                    if exchange.response is None:
+                        continue
+                position = exchange.response.read(data, position, call.response)
+            except MalformedError:
+                self._judge_unreadable(call, bytes(self._response_heads.held) + data[position:])
+                yield from self._become_tunnel()
+                break
+            if call.status == 101 or (call.method == "CONNECT" and (call.status or 0) < 300):
+                self.monitor.answered(call)
+                yield from self._become_tunnel()
+            elif exchange.response.done:
+                if probe := self._finish(call):
+                    yield Wait(self.server, partial(_briefly, probe))
+                yield SendData(self.client, data[sent:position])
+                sent = position
+                self._pending.popleft()
+                if self._pending:
+                    yield from self._send_aborts()
+            elif not call.streaming:
+                call.progressed = self.monitor.clock()
+        if sent < len(data):
+            yield SendData(self.client, data[sent:])
+
+    def _read_response_head(self, exchange: _Exchange, data: bytes, position: int) -> int:
+        if not (found := self._response_heads.read(data, position)):
+            return len(data)
+        head, line, end = found
+        status = int(line[1])
+        if status < 200 and status != 101:
+            return end
+        call, fields = exchange.call, framing.fields_of(head)
+        call.status = status
+        if call.response:
+            call.response.headers = framing.all_headers(head)
+        if call.method == "HEAD" or status in (101, 204, 304):
+            exchange.response = NO_BODY
+        else:
+            exchange.response = framing.stated_body(fields) or Body()
+            call.streaming = not isinstance(exchange.response, SizedBody)
+            if fields.get(b"content-type", b"").lower().startswith(b"text/event-stream"):
+                self.monitor.answered(call)
+        return end
+
+    def _finish(self, call: OpenCall) -> Awaitable[object] | None:
+        if call.response:
+            call.response.complete = True
+        return self.monitor.answered(call)
+
+    def _judge_unreadable(self, call: OpenCall, response: bytes) -> None:
+        """Clients accept much that our parser does not, so go by the status alone."""
+        self.monitor.unparsed_connections += 1
+        if call.status is None and (line := framing.STATUS_LINE.match(response)):
+            call.status = int(line[1])
+        if call.status is None:
+            self.monitor.unanswered(call, "the answer is not HTTP")
+        else:
+            self.monitor.answered(call)
+
+    def _become_tunnel(self) -> Commands:
+        self._reads_responses = False
+        while self._pending:
+            self.monitor.discard(self._pending.popleft().call)
+        if held := self._stop_reading_requests():
+            yield SendData(self.server, held)
+
+    def client_closed(self) -> Commands:
+        if held := self._stop_reading_requests():
+            yield SendData(self.server, held)
+        now = self.monitor.clock()
+        for exchange in self._pending:
+            # After the server's own close, a request that crossed it can get no response.
+            if self._server_is_gone:
+                self.monitor.unanswered(exchange.call, "closed without a response")
+            elif now - exchange.sent > HALF_CLOSE_S:
+                self.monitor.caller_left(exchange.call)
+
+    def server_closed(self) -> Commands:
+        self._server_is_gone = True
+        while self._pending:
+            exchange = self._pending.popleft()
+            if type(exchange.response) is Body:
+                if probe := self._finish(exchange.call):
+                    yield Wait(self.server, partial(_briefly, probe))
+            elif exchange.response:
+                self.monitor.unanswered(exchange.call, "the response was cut short")
+            else:
+                self.monitor.unanswered(exchange.call, "closed without a response")
+
+
+def _abort(exchange: _Exchange, status: int, http_1_0: bool, fields: Mapping[bytes, bytes]) -> None:
+    # A client that awaits `100 Continue` may or may not send its body, so no request can follow.
+    exchange.closes = (
+        http_1_0 or b"expect" in fields or b"close" in fields.get(b"connection", b"").lower()
+    )
+    exchange.call.status = status
+    body = b"" if status in (204, 304) else b"fault injected by meshsleuth\n"
+    head = (
+        f"HTTP/1.1 {status} {responses.get(status, 'Fault')}\r\n"
+        f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\n"
+        f"{'Connection: close\r\n' if exchange.closes else ''}\r\n"
+    )
+    exchange.abort = head.encode() + (b"" if exchange.call.method == "HEAD" else body)
+
+
+async def _briefly(probe: Awaitable[object]) -> None:
+    await asyncio.wait([asyncio.ensure_future(probe)], timeout=PROBE_HOLD_S)

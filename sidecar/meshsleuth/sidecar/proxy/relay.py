@@ -1,0 +1,67 @@
+"""Relay bytes that we cannot read, and time each turn from a request to its reply."""
+
+from mitmproxy.proxy.commands import SendData
+
+from meshsleuth.sidecar.calls import OpenCall
+from meshsleuth.sidecar.monitor import HALF_CLOSE_S
+from meshsleuth.sidecar.proxy.duplex import INJECTED_RESET, Commands, DuplexLayer
+
+_TLS_RECORD_TYPES = (b"\x15\x03", b"\x17\x03")
+_MAX_GOODBYE_BYTES = 8
+_MAX_TLS_GOODBYE_BYTES = 64
+
+
+class RelayLayer(DuplexLayer):
+    _turn: OpenCall | None = None
+    _may_be_goodbye = False
+    _server_spoke = False
+
+    def open_calls(self) -> list[OpenCall]:
+        return [self._turn] if self._turn else []
+
+    def from_client(self, data: bytes) -> Commands:
+        if self._turn is None or self._turn.ended is not None:
+            self._turn = self.monitor.begin_turn(self.leg)
+            # Many protocols sign off with a few bytes, which the server answers with a close.
+            tls = data.startswith(_TLS_RECORD_TYPES)
+            limit = _MAX_TLS_GOODBYE_BYTES if tls else _MAX_GOODBYE_BYTES
+            self._may_be_goodbye = self._server_spoke and len(data) <= limit
+            if self.monitor.faults.active and (yield from self.meet_faults(self._turn)):
+                self._may_be_goodbye = False
+                yield from self.reset(INJECTED_RESET)
+                return
+        else:
+            self._turn.progressed = self.monitor.clock()
+        yield SendData(self.server, data)
+
+    def from_server(self, data: bytes) -> Commands:
+        self._server_spoke = True
+        if turn := self._turn:
+            if turn.delay_s:
+                yield from self.delay_answer(turn)
+            self._turn = None
+            self.monitor.answered(turn)
+        yield SendData(self.client, data)
+
+    def client_closed(self) -> Commands:
+        if self._turn and self.monitor.clock() - self._turn.progressed > HALF_CLOSE_S:
+            self.monitor.caller_left(self._turn)
+        else:
+            # A last message, such as a log line, that the server may answer or not.
+            self._may_be_goodbye = True
+        yield from ()
+
+    def server_closed(self) -> Commands:
+        if self._turn and self._may_be_goodbye:
+            self.monitor.discard(self._turn)
+        elif self._turn:
+            self.monitor.unanswered(self._turn, "closed without a reply")
+        yield from ()
+
+    def reset(self, server_fault: str | None) -> Commands:
+        if self._turn and self._may_be_goodbye and self._server_spoke:
+            self.monitor.discard(self._turn)
+        elif server_fault and not self._turn and not self._server_spoke and not self.leg.inbound:
+            # The client was waiting for a greeting, as MySQL's and SMTP's clients do.
+            self._turn = self.monitor.begin_turn(self.leg)
+        yield from super().reset(server_fault)

@@ -1,0 +1,186 @@
+"""A sidecar's side of Redis: send records and heartbeats, and follow the rules and the roster.
+
+It runs beside the proxy, which never waits for it.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import msgspec
+
+from meshsleuth.contracts import keys, store
+from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, Rule, decode_rule
+from meshsleuth.contracts.heartbeats import INTERVAL_S, SILENT_AFTER_S, Heartbeat, decode_heartbeat
+from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.outbox import MAX_BATCH, Outbox
+from meshsleuth.sidecar.roster import Roster
+
+logger = logging.getLogger(__name__)
+
+FLUSH_INTERVAL_S = 0.2
+_CLAIM_TIMEOUT_S = 1.0
+_RETRY_S = 0.5
+_REJOIN_S = 3 * INTERVAL_S
+
+_CONTROL_KEYS = (keys.VERSION, keys.ALIVE, keys.HEARTBEATS, keys.LAST_SEEN, keys.RULES)
+_SYNC_LUA = f"""{store.BUMP_LUA}
+redis.call('HSET', KEYS[3], ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[4], ARGV[1], whole(now))
+local changes = redis.call('ZADD', KEYS[2], whole(now), ARGV[1])
+  + redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', whole(now - {SILENT_AFTER_S * 1000}))
+local version = redis.call('GET', KEYS[1])
+if changes > 0 or not version or ARGV[3] == '0' then version = bump() end
+if version == ARGV[3] then return {{}} end
+local sidecars = {{}}
+for _, instance in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do
+  sidecars[#sidecars + 1] = redis.call('HGET', KEYS[3], instance) or nil
+end
+return {{version, whole(now), sidecars, redis.call('HVALS', KEYS[5])}}
+"""
+_LEAVE_LUA = f"""{store.BUMP_LUA}
+redis.call('ZREM', KEYS[2], ARGV[1])
+redis.call('HDEL', KEYS[3], ARGV[1])
+redis.call('HDEL', KEYS[4], ARGV[1])
+bump()
+"""
+
+
+class Uplink:
+    def __init__(self, url: str, heartbeat: Heartbeat, outbox: Outbox) -> None:
+        self._url = url
+        self._redis = store.connect(url)
+        self._heartbeat = heartbeat
+        self._outbox = outbox
+        self._reported: dict[str, int] = {}
+        self._lost = False
+        self._keep_peers_until = 0.0
+        self._changed, self._has_records, self._full = (asyncio.Event() for _ in range(3))
+        outbox.on_first, outbox.on_full = self._has_records.set, self._full.set
+
+    async def run(self, monitor: Monitor) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_in_sync(monitor))
+            group.create_task(self._listen_for_changes())
+            group.create_task(self._send_records(monitor))
+
+    async def leave(self, monitor: Monitor) -> None:
+        """Hand in the last records, and sign off so that nobody takes us for silent."""
+        with suppress(*store.STORE_ERRORS):
+            async with asyncio.timeout(2):
+                while await self._flush(monitor):
+                    pass
+                instance = self._heartbeat.instance
+                await self._redis.eval(_LEAVE_LUA, len(_CONTROL_KEYS), *_CONTROL_KEYS, instance)
+        await self._redis.aclose()
+
+    async def claim(self, rule: Rule) -> int | None:
+        if self._lost:
+            return None
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.hincrby(keys.matched(rule.id), CLAIMS_FIELD)
+        pipeline.expire(keys.matched(rule.id), HISTORY_S)
+        try:
+            async with asyncio.timeout(_CLAIM_TIMEOUT_S):
+                return int((await pipeline.execute())[0])
+        except store.STORE_ERRORS:
+            return None
+
+    async def _keep_in_sync(self, monitor: Monitor) -> None:
+        while True:
+            self._changed.clear()
+            try:
+                # After a change, go again at once: that heartbeat is the confirmation.
+                while await self._sync(monitor):
+                    pass
+            except store.STORE_ERRORS as error:
+                self._note_loss(error)
+            await _wait(self._changed, _RETRY_S if self._lost else INTERVAL_S)
+
+    async def _sync(self, monitor: Monitor) -> bool:
+        await self._report_matches(monitor)
+        beat = self._heartbeat
+        beat.calls, beat.unparsed_connections = monitor.calls, monitor.unparsed_connections
+        beat.queued_records, beat.dropped_records = self._outbox.queued, self._outbox.dropped
+        asked = monitor.clock()
+        rejoined = 0 < self._keep_peers_until < asked
+        arguments = (beat.instance, msgspec.json.encode(beat), -1 if rejoined else beat.version)
+        reply = await self._redis.eval(_SYNC_LUA, len(_CONTROL_KEYS), *_CONTROL_KEYS, *arguments)
+        if self._lost:
+            logger.warning("Redis is back.")
+            self._lost, self._keep_peers_until = False, monitor.clock() + _REJOIN_S
+        elif rejoined:
+            self._keep_peers_until = 0.0
+        if not reply:
+            return False
+        version, now_ms, sidecars, rules = reply
+        peers = {peer.instance: peer for peer in map(decode_heartbeat, sidecars)}
+        if self._keep_peers_until:
+            # The others lost Redis too, and need a moment to report back.
+            peers = {peer.instance: peer for peer in monitor.roster.sidecars} | peers
+        monitor.roster = Roster(peers.values())
+        monitor.faults.replace(map(decode_rule, rules), int(now_ms) / 1000, asked)
+        beat.version = int(version)
+        beat.joined = beat.joined or beat.version
+        return True
+
+    async def _report_matches(self, monitor: Monitor) -> None:
+        matched = monitor.faults.matched
+        news = {fault: hits for fault, hits in matched.items() if self._reported.get(fault) != hits}
+        if news:
+            pipeline = self._redis.pipeline(transaction=False)
+            for fault, hits in news.items():
+                pipeline.hset(keys.matched(fault), self._outbox.boot, str(hits))
+                pipeline.expire(keys.matched(fault), HISTORY_S)
+            await pipeline.execute()
+            self._reported |= news
+
+    async def _listen_for_changes(self) -> None:
+        while True:
+            # Only a shortcut: the heartbeat finds every change within a second anyway.
+            with suppress(*store.STORE_ERRORS):
+                async with self._redis.pubsub() as channel:
+                    await channel.subscribe(keys.CHANGES)
+                    while True:
+                        if await channel.get_message(timeout=60):
+                            self._changed.set()
+            await asyncio.sleep(_RETRY_S)
+
+    async def _send_records(self, monitor: Monitor) -> None:
+        while True:
+            await self._has_records.wait()
+            await _wait(self._full, FLUSH_INTERVAL_S)
+            self._full.clear()
+            try:
+                while await self._flush(monitor):
+                    pass
+            except store.STORE_ERRORS as error:
+                self._note_loss(error)
+                await asyncio.sleep(_RETRY_S)
+            if not self._outbox.queued:
+                self._has_records.clear()
+
+    async def _flush(self, monitor: Monitor) -> bool:
+        """Send one batch to each partition, and say whether one of them has more waiting."""
+        await self._report_matches(monitor)
+        if self._lost:
+            # Cheaper than encoding a full queue for nothing, twice a second.
+            await self._redis.ping()
+        batches = self._outbox.batches(monitor.clock())
+        taken = await store.append_batches(self._redis, batches)
+        for partition in taken:
+            self._outbox.acknowledge(partition, batches[partition])
+        return any(len(batches[partition].records) == MAX_BATCH for partition in taken)
+
+    def _note_loss(self, error: Exception) -> None:
+        if not self._lost:
+            self._lost = True
+            logger.warning(
+                "%s Traffic flows, and records wait. Start Redis, or check --redis.",
+                store.unreachable(self._url, error),
+            )
+
+
+async def _wait(event: asyncio.Event, timeout_s: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), timeout_s)
