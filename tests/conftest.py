@@ -1,11 +1,8 @@
-from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.chain import running_chain
 from tests.harness import Mesh
-from tests.servers import App
 
 settings.register_profile(
     "seeded",
@@ -32,29 +29,9 @@ def mesh(tmp_path):
         yield running
 
 
-@contextmanager
-def _chain(folder):
-    """web calls orders, and both call quotes. `bank` has no sidecar, and calls quotes too."""
-    with ExitStack() as stack:
-        mesh = stack.enter_context(Mesh(folder))
-        web, orders, quotes, bank = (stack.enter_context(App()) for _ in range(4))
-        quotes_door, _ = mesh.add_sidecar("quotes", quotes.port)
-        orders_door, orders.exits = mesh.add_sidecar("orders", orders.port, {"quotes": quotes_door})
-        callees = {"orders": orders_door, "quotes": quotes_door, "bank": bank.port}
-        door, web.exits = mesh.add_sidecar("web", web.port, callees)
-        bank.exits = {"quotes": quotes_door}
-        mesh.wait_until_ready()
-        yield SimpleNamespace(
-            mesh=mesh,
-            door=door,
-            quotes_door=quotes_door,
-            web=web, orders=orders, quotes=quotes, bank=bank,
-        )
-
-
 @pytest.fixture(scope="session")
 def _shared_chain(tmp_path_factory):
-    with _chain(tmp_path_factory.mktemp("chain")) as running:
+    with running_chain(tmp_path_factory.mktemp("chain")) as running:
         yield running
 
 
@@ -67,5 +44,5 @@ def chain(_shared_chain):
 
 @pytest.fixture
 def fresh_chain(tmp_path):
-    with _chain(tmp_path) as running:
+    with running_chain(tmp_path) as running:
         yield running

@@ -1,0 +1,1 @@
+"""Ingest, analyses and the HTTP API."""

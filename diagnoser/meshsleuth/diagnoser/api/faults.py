@@ -1,0 +1,74 @@
+"""Inject, read and clear faults."""
+
+import difflib
+from typing import Literal
+
+from aiohttp import web
+
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.diagnoser.api.problems import ProblemError
+from meshsleuth.diagnoser.api.routing import Input, Page, Route
+from meshsleuth.diagnoser.api.services import results_by_service
+from meshsleuth.diagnoser.api.windows import REDIS, WindowQuery
+from meshsleuth.diagnoser.fault_control import FaultControl, UnconfirmedError
+from meshsleuth.diagnoser.fault_specs import Fault, FaultSpec
+
+
+class FaultsQuery(Input):
+    state: Literal["active", "all"] = "active"
+
+
+async def get_faults(request: web.Request, query: FaultsQuery) -> Page[Fault]:
+    """List faults, newest first."""
+    faults = await FaultControl(request.app[REDIS]).read_all()
+    return Page[Fault](items=[fault for fault in faults if query.state in ("all", fault.state)])
+
+
+async def post_fault(request: web.Request, spec: FaultSpec) -> Fault:
+    """Inject a fault. The reply comes once every sidecar concerned has confirmed it."""
+    try:
+        return await FaultControl(request.app[REDIS]).create(spec, await _doubt(request, spec))
+    except UnconfirmedError as error:
+        raise ProblemError(504, str(error)) from None
+    except UserError as error:
+        raise ProblemError(422, str(error)) from None
+
+
+async def _doubt(request: web.Request, spec: FaultSpec) -> str | None:
+    """An unknown operation may be a typing error, or may just not have been called yet."""
+    if spec.operation is None:
+        return None
+    seen = results_by_service((await WindowQuery().read(request)).tally)[spec.service]
+    if spec.operation in seen:
+        return None
+    nearest = difflib.get_close_matches(spec.operation, seen, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"{spec.service} has had no call of {spec.operation!r} lately.{hint}"
+
+
+async def delete_faults(request: web.Request) -> Page[Fault]:
+    """Clear every fault."""
+    control = FaultControl(request.app[REDIS])
+    active = [fault for fault in await control.read_all() if fault.state == "active"]
+    return Page[Fault](items=await control.clear(active))
+
+
+async def get_fault(request: web.Request) -> Fault:
+    """Give one fault with the number of calls that it hit, also after it has ended."""
+    if fault := await FaultControl(request.app[REDIS]).read(request.match_info["id"]):
+        return fault
+    raise ProblemError(404, "There is no such fault. `meshsleuth faults --all` lists them.")
+
+
+async def delete_fault(request: web.Request) -> Fault:
+    """Clear one fault."""
+    return (await FaultControl(request.app[REDIS]).clear([await get_fault(request)]))[0]
+
+
+ROUTES = [
+    Route("GET", "/api/v1/faults", get_faults, Page[Fault], FaultsQuery),
+    Route("POST", "/api/v1/faults", post_fault, Fault, body=FaultSpec, status=201),
+    Route("DELETE", "/api/v1/faults", delete_faults, Page[Fault]),
+    Route("GET", "/api/v1/faults/{id}", get_fault, Fault),
+    Route("DELETE", "/api/v1/faults/{id}", delete_fault, Fault),
+]

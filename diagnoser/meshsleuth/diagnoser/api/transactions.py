@@ -1,0 +1,167 @@
+"""Whole transactions, as evidence."""
+
+import re
+from collections import defaultdict
+from datetime import datetime
+from typing import Literal
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from meshsleuth.contracts import store
+from meshsleuth.contracts.records import Call, Link, Phase
+from meshsleuth.diagnoser import evidence
+from meshsleuth.diagnoser.api.problems import ProblemError
+from meshsleuth.diagnoser.api.routing import Input, Page, Route
+from meshsleuth.diagnoser.api.windows import REDIS, WindowQuery, as_moment
+from meshsleuth.diagnoser.transactions import Assembled, Transaction, assemble
+
+type Verdict = Literal["pass", "fail", "incomplete"]
+
+
+class CallView(BaseModel):
+    id: str
+    parent: str | None
+    link: Link
+    service: str
+    operation: str
+    caller: str | None
+    status: int | None
+    grpc_status: int | None
+    offset_ms: float | None = Field(description="From the start of its parent.")
+    duration_ms: float | None
+    caller_duration_ms: float | None
+    verdict: Literal["pass", "fail"]
+    phase: Phase | None
+    reason: str | None
+    origin: bool = Field(description="The failure starts here.")
+    skipped_checks: int
+    faults: list[str] = Field(description="The injected faults that hit it.")
+
+
+class TransactionView(BaseModel):
+    id: str
+    verdict: Verdict
+    masked: bool
+    background: bool
+    time: datetime = Field(description="When its entry call ended.")
+    aliases: list[str]
+    calls: list[CallView] = Field(description="Each call before those that it caused.")
+
+
+class TransactionsQuery(WindowQuery):
+    verdict: Verdict | None = None
+    service: str | None = None
+    background: bool = Field(False, description="List background calls instead.")
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: float | None = Field(None, description="The `next` of the previous page.")
+
+
+class TransactionQuery(Input):
+    entry: str | None = Field(None, description="The entry call, if requests share the trace id.")
+
+
+def _in_tree_order(transaction: Assembled) -> list[Call]:
+    children = defaultdict(list)
+    for call in transaction.calls.values():
+        children[call.parent if call.parent in transaction.calls else None].append(call)
+    ordered: list[Call] = []
+    pending = sorted(children[None], key=lambda call: call.parent is None)
+    while pending:
+        ordered.append(pending.pop())
+        pending += sorted(children[ordered[-1].id], key=lambda c: -(_offset(transaction, c) or 0))
+    return ordered
+
+
+def _offset(transaction: Assembled, call: Call) -> float | None:
+    return transaction.caller_views.get(call.id, call).offset_ms
+
+
+def _rounded(milliseconds: float | None) -> float | None:
+    return None if milliseconds is None else round(milliseconds, 3)
+
+
+def _view(stored: Transaction) -> TransactionView:
+    transaction = assemble(stored.root, stored.records)
+    origins = {call.id for call in transaction.origins()}
+    calls = []
+    for call in _in_tree_order(transaction):
+        caller_view = transaction.caller_views.get(call.id)
+        calls.append(
+            CallView(
+                id=call.id,
+                parent=call.parent,
+                link=call.link,
+                service=call.service,
+                operation=call.operation,
+                caller=call.caller,
+                status=call.status,
+                grpc_status=call.grpc_status,
+                offset_ms=_rounded(_offset(transaction, call)),
+                duration_ms=_rounded(call.duration_ms),
+                caller_duration_ms=_rounded(caller_view.duration_ms if caller_view else None),
+                verdict="fail" if call.phase else "pass",
+                phase=call.phase,
+                reason=call.reason,
+                origin=call.id in origins,
+                skipped_checks=call.skipped_checks,
+                faults=list(call.faults),
+            )
+        )
+    return TransactionView(
+        id=stored.trace,
+        verdict=transaction.verdict,
+        masked=transaction.outcome == "masked",
+        background=transaction.outcome == "background",
+        time=as_moment(transaction.at_s),
+        aliases=sorted({alias for call in transaction.calls.values() for alias in call.aliases}),
+        calls=calls,
+    )
+
+
+async def get_transactions(request: web.Request, query: TransactionsQuery) -> Page[TransactionView]:
+    """List the transactions that were kept, newest first."""
+    redis = request.app[REDIS]
+    start_s, end_s = query.bounds(await store.now_s(redis))
+    if not (query.window or query.start or query.end):
+        start_s = 0
+    shelves = [query.verdict] if query.verdict else ["fail", "pass", "incomplete"]
+    filed = await evidence.read_cards(
+        redis,
+        ["background"] if query.background else shelves,
+        start_s,
+        end_s if query.cursor is None else min(end_s, query.cursor),
+        None if query.service else query.limit + 1,
+    )
+    if query.service:
+        filed = [f for f in filed if any(c[0] == query.service for c in f.card.components)]
+    page = filed[: query.limit]
+    views = map(_view, await evidence.read_transactions(redis, (f.card.key for f in page)))
+    return Page[TransactionView](
+        items=[view for view in views if query.verdict in (None, view.verdict)],
+        next=repr(page[-1].at_s) if len(filed) > len(page) else None,
+    )
+
+
+async def get_transaction(request: web.Request, query: TransactionQuery) -> TransactionView:
+    """Give one transaction. Of several with this trace id, the newest failed one comes first."""
+    trace = request.match_info["id"].lower()
+    if not re.fullmatch("[0-9a-f]{32}", trace):
+        raise ProblemError(400, "id: a transaction's id is 32 hex digits. Copy one from a ranking.")
+    stored = await evidence.find_trace(request.app[REDIS], trace)
+    views = [_view(item) for item in stored if query.entry in (None, item.root)]
+    if not views:
+        raise ProblemError(
+            404,
+            f"Transaction {trace} is not kept. It may still be on its way, or newer ones have "
+            "pushed it out. /api/v1/transactions lists those that are.",
+        )
+    return max(views, key=lambda view: (view.verdict == "fail", view.time))
+
+
+ROUTES = [
+    Route(
+        "GET", "/api/v1/transactions", get_transactions, Page[TransactionView], TransactionsQuery
+    ),
+    Route("GET", "/api/v1/transactions/{id}", get_transaction, TransactionView, TransactionQuery),
+]

@@ -1,0 +1,73 @@
+"""A capped sample of whole transactions, so that every answer can be checked.
+
+Each partition keeps the records in one hash, and a sorted set of index cards for each verdict.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Final, NamedTuple
+
+import msgspec
+from redis.asyncio import Redis
+
+from meshsleuth.contracts.keys import PARTITION_KEYS, partition_of
+from meshsleuth.diagnoser.transactions import Assembled, Transaction, decode_transaction
+
+SHELF_BYTES: Final = {"fail": 2**21, "pass": 2**20, "incomplete": 2**18, "background": 2**18}
+"""The room in each partition. Passes cannot push failures out."""
+
+
+class Card(msgspec.Struct, array_like=True):
+    key: str
+    size: int
+    components: list[tuple[str, str]]
+    origins: list[tuple[str, str, str | None]]
+    """Each with its reason."""
+    masked: bool
+
+
+class Filed(NamedTuple):
+    at_s: float
+    card: Card
+
+
+decode_card = msgspec.msgpack.Decoder(Card).decode
+
+
+def shelf_of(transaction: Assembled) -> str:
+    return "background" if transaction.outcome == "background" else transaction.verdict
+
+
+def card_for(key: str, size: int, transaction: Assembled) -> bytes:
+    components = {(call.service, call.operation): None for call in transaction.calls.values()}
+    origins = transaction.origins() if transaction.outcome in ("failed", "masked") else []
+    reasons = [(call.service, call.operation, call.reason) for call in origins]
+    masked = transaction.outcome == "masked"
+    return msgspec.msgpack.encode(Card(key, size, list(components), reasons, masked))
+
+
+async def read_cards(
+    redis: Redis, shelves: Sequence[str], start_s: float, before_s: float, most: int | None
+) -> list[Filed]:
+    """Return cards, newest first, with at most `most` from each shelf of each partition."""
+    pipeline = redis.pipeline(transaction=False)
+    for names in PARTITION_KEYS:
+        for shelf in shelves:
+            pipeline.zrevrangebyscore(
+                names.shelf(shelf), f"({before_s!r}", start_s, 0, most or -1, withscores=True
+            )
+    replies = await pipeline.execute()
+    cards = [Filed(at_s, decode_card(card)) for reply in replies for card, at_s in reply]
+    return sorted(cards, key=lambda filed: -filed.at_s)
+
+
+async def read_transactions(redis: Redis, keys: Iterable[str]) -> list[Transaction]:
+    pipeline = redis.pipeline(transaction=False)
+    for key in keys:
+        pipeline.hget(PARTITION_KEYS[partition_of(key.partition(":")[0])].evidence, key)
+    return [decode_transaction(blob) for blob in await pipeline.execute() if blob]
+
+
+async def find_trace(redis: Redis, trace: str) -> list[Transaction]:
+    evidence = PARTITION_KEYS[partition_of(trace)].evidence
+    found = redis.hscan_iter(evidence, match=f"{trace}:*", count=10_000)
+    return [decode_transaction(blob) async for _, blob in found]

@@ -1,0 +1,174 @@
+"""Put fault rules in force and take them out, with every sidecar's confirmation."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from redis.asyncio import Redis
+
+from meshsleuth.contracts import keys, store
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, Rule
+from meshsleuth.diagnoser.fault_specs import Fault, FaultSpec
+from meshsleuth.diagnoser.sidecars import Sidecar, read_sidecars
+
+CONFIRM_S = 3.0
+MAX_ACTIVE = 100
+MAX_REMEMBERED = 1000
+_CATCH_UP_S = 0.5
+
+# Only a rule that is still there: it may have been cleared while it awaited confirmation.
+_EXTEND_LUA = f"""{store.BUMP_LUA}
+if redis.call('HEXISTS', KEYS[2], ARGV[1]) == 0 then return 0 end
+redis.call('HSET', KEYS[2], ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[3], ARGV[1], ARGV[3])
+return bump()
+"""
+
+
+class UnconfirmedError(UserError):
+    def __init__(self, sidecars: Collection[str]) -> None:
+        super().__init__(
+            f"The fault was withdrawn: no confirmation from {', '.join(sorted(sidecars))}. "
+            "Check with `meshsleuth status` that the sidecar runs and reaches Redis."
+        )
+
+
+class FaultControl:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+
+    async def create(self, spec: FaultSpec, warning: str | None) -> Fault:
+        concerned = _concerned(spec, await read_sidecars(self._redis))
+        if await self._tidy() >= MAX_ACTIVE:
+            raise UserError(f"{MAX_ACTIVE} faults are active, which is the limit. Clear some.")
+        # Ids sort by age, which is also the order in which sidecars apply rules.
+        fault_id = f"{time.time_ns() // 10**6:011x}{secrets.token_hex(2)}"
+        fault, rule = _begin(spec, fault_id, warning, await store.now_s(self._redis))
+        await self._redis.hset(keys.FAULTS, fault_id, fault.model_dump_json())
+        await self._redis.hset(keys.RULES, fault_id, rule)
+        if missing := await self._announce(concerned, CONFIRM_S):
+            await self._redis.hdel(keys.RULES, fault_id)
+            await self._redis.hdel(keys.FAULTS, fault_id)
+            await self._announce(concerned - missing, _CATCH_UP_S)
+            raise UnconfirmedError(missing)
+        fault, rule = _begin(spec, fault_id, warning, await store.now_s(self._redis))
+        names = (keys.VERSION, keys.RULES, keys.FAULTS)
+        version = await self._redis.eval(
+            _EXTEND_LUA, len(names), *names, fault_id, rule, fault.model_dump_json()
+        )
+        await self._await_version(int(version), concerned, _CATCH_UP_S)
+        return fault
+
+    async def read_all(self) -> list[Fault]:
+        """Return the faults that are remembered, newest first."""
+        stored = await self._redis.hgetall(keys.FAULTS)
+        return await self._with_progress([stored[key] for key in sorted(stored, reverse=True)])
+
+    async def read(self, fault_id: str) -> Fault | None:
+        """Return one fault, after asking the sidecars for their latest counts."""
+        if not (stored := await self._redis.hget(keys.FAULTS, fault_id)):
+            return None
+        await self._announce(await self._speaking(), _CATCH_UP_S)
+        return (await self._with_progress([stored]))[0]
+
+    async def clear(self, faults: list[Fault]) -> list[Fault]:
+        """End faults, and return once the sidecars that can hear us have stopped applying them."""
+        now = datetime.fromtimestamp(await store.now_s(self._redis), UTC)
+        for fault in faults:
+            await self._redis.hdel(keys.RULES, fault.id)
+            if fault.state == "active":
+                fault.state, fault.ends_at = "cleared", now
+                await self._redis.hset(keys.FAULTS, fault.id, fault.model_dump_json())
+        await self._announce(await self._speaking(), CONFIRM_S)
+        return await self._with_progress([fault.model_dump_json() for fault in faults])
+
+    async def _with_progress(self, stored: Sequence[str | bytes]) -> list[Fault]:
+        faults = [Fault.model_validate_json(text) for text in stored]
+        pipeline = self._redis.pipeline(transaction=False)
+        for fault in faults:
+            pipeline.hgetall(keys.matched(fault.id))
+        counts = await pipeline.execute()
+        now_s = await store.now_s(self._redis)
+        for fault, by_boot in zip(faults, counts, strict=True):
+            by_boot.pop(CLAIMS_FIELD.encode(), None)
+            fault.matched = sum(map(int, by_boot.values()))
+            left_s = fault.ends_at.timestamp() - now_s
+            if fault.state == "active" and fault.max_count and fault.matched >= fault.max_count:
+                fault.state = "spent"
+            elif fault.state == "active" and left_s <= 0:
+                fault.state = "expired"
+            fault.remaining_s = round(left_s, 3) if fault.state == "active" else 0
+        return faults
+
+    async def _tidy(self) -> int:
+        """Drop ended rules and old history, and return how many faults are active."""
+        faults = await self.read_all()
+        ended = [fault for fault in faults if fault.state != "active"]
+        horizon_s = await store.now_s(self._redis) - HISTORY_S
+        pipeline = self._redis.pipeline(transaction=False)
+        for age, fault in enumerate(ended):
+            pipeline.hdel(keys.RULES, fault.id)
+            if age >= MAX_REMEMBERED or fault.ends_at.timestamp() < horizon_s:
+                pipeline.hdel(keys.FAULTS, fault.id)
+                pipeline.delete(keys.matched(fault.id))
+        await pipeline.execute()
+        return len(faults) - len(ended)
+
+    async def _speaking(self) -> set[str]:
+        sidecars = await read_sidecars(self._redis)
+        return {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state != "silent"}
+
+    async def _announce(self, instances: set[str], patience_s: float) -> set[str]:
+        version = await store.bump_version(self._redis)
+        return await self._await_version(version, instances, patience_s)
+
+    async def _await_version(self, version: int, instances: set[str], wait_s: float) -> set[str]:
+        """Return the sidecars that have not confirmed in time. One that signed off is excused."""
+        give_up = time.monotonic() + wait_s
+        while True:
+            beats = [sidecar.heartbeat for sidecar in await read_sidecars(self._redis)]
+            missing = instances & {beat.instance for beat in beats if beat.version < version}
+            if not missing or time.monotonic() > give_up:
+                return missing
+            await asyncio.sleep(0.01)
+
+
+def _begin(
+    spec: FaultSpec, fault_id: str, warning: str | None, now_s: float
+) -> tuple[Fault, bytes]:
+    rule = Rule(id=fault_id, expires_s=now_s + spec.ttl_s, **spec.model_dump(exclude={"ttl_s"}))
+    fault = Fault(
+        **spec.model_dump(by_alias=True),
+        id=fault_id,
+        state="active",
+        started_at=datetime.fromtimestamp(now_s, UTC),
+        ends_at=datetime.fromtimestamp(rule.expires_s, UTC),
+        remaining_s=spec.ttl_s,
+        warning=warning,
+    )
+    return fault, msgspec.json.encode(rule)
+
+
+def _concerned(spec: FaultSpec, sidecars: list[Sidecar]) -> set[str]:
+    """Return the sidecars that would apply the fault. None at all is an error, not a success."""
+    beats = [sidecar.heartbeat for sidecar in sidecars]
+    known = ", ".join(sorted({name for b in beats for name in (b.service, *b.callees)})) or "none"
+    own = {beat.instance for beat in beats if beat.service == spec.service and beat.listens}
+    callers = [beat for beat in beats if beat.may_call(spec.service)]
+    if not own and not callers:
+        raise UserError(f"service: no sidecar sees {spec.service!r}. Known services: {known}.")
+    named = {beat.instance for beat in callers if spec.caller in (None, beat.service)}
+    if spec.caller and not named:
+        raise UserError(
+            f"from: no sidecar of {spec.caller!r} calls {spec.service!r}. "
+            f"Its callers: {', '.join(sorted({beat.service for beat in callers})) or 'none'}."
+        )
+    silent = {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state == "silent"}
+    actors = own or named
+    if actors <= silent:
+        raise UnconfirmedError(actors)
+    return (actors | named if spec.caller else actors) - silent

@@ -1,0 +1,1 @@
+"""From record streams to counters and evidence, exactly once."""

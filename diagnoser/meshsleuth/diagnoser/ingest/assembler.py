@@ -1,0 +1,285 @@
+"""Turn one partition's records into counts. No I/O: time and records are handed in.
+
+A transaction is counted as soon as it is whole, and stays open for a minute. If a late record
+changes it, its old counts are taken back and its new ones added. So failures show at once, and
+still nothing is counted twice.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import permutations
+from typing import NamedTuple
+
+import msgspec
+
+from meshsleuth.contracts.records import DETACHED, Amendment, Call
+from meshsleuth.diagnoser.ingest.adoption import adopted_records, exits_of
+from meshsleuth.diagnoser.tallies import LOST, Shape, Tally, add_shape, shape_of
+from meshsleuth.diagnoser.transactions import (
+    Assembled,
+    Transaction,
+    assemble,
+    decode_transaction,
+    encode_transaction,
+)
+
+AMENDABLE_S = 60.0
+MAX_AGE_S = 660.0
+"""How long a transaction waits for missing records: a minute past the longest deadline."""
+FAILURE_PATIENCE_S = 1.0
+PASS_PATIENCE_S = 5.0
+"""How long a transaction that lacks records waits before it shows as failed or incomplete."""
+MAX_RECORDS = 10_000
+MAX_OPEN_BYTES = 24 * 2**20
+MAX_EARLY_AMENDMENTS = 5_000
+_ROOM_FOR_FAILURES = 100
+_BOOKKEEPING_BYTES = 500
+_SIBLINGS_CONSIDERED = 16
+
+
+class _Held(NamedTuple):
+    """An open transaction, encoded, since most are never needed again."""
+
+    blob: bytes
+    written_s: float
+    keep_until_s: float
+    aliases: tuple[str, ...]
+    has_exits: bool
+
+
+class Journal(msgspec.Struct, array_like=True):
+    """What one commit changed among the open transactions. A stored format."""
+
+    commit: int
+    at_s: float
+    transactions: list[bytes]
+    early: list[Amendment]
+
+
+class Counted(NamedTuple):
+    key: str
+    blob: bytes
+    transaction: Assembled | None
+    """None if it turned out to be part of another."""
+
+
+@dataclass
+class Changes:
+    tallies: defaultdict[int, Tally] = field(default_factory=lambda: defaultdict(Counter))
+    transactions: list[bytes] = field(default_factory=list)
+    early: list[Amendment] = field(default_factory=list)
+    counted: list[Counted] = field(default_factory=list)
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self._held: OrderedDict[str, _Held] = OrderedDict()
+        self._held_bytes = 0
+        self._changed: dict[str, Transaction] = {}
+        self._due: dict[str, float] = {}
+        self._by_trace: dict[str, list[str]] = {}
+        self._by_alias: dict[str, str] = {}
+        self._early: OrderedDict[str, tuple[float, list[Amendment]]] = OrderedDict()
+        """Amendments that came before their transaction."""
+        self._shapes: Counter[tuple[int, Shape]] = Counter()
+        self._changes = Changes()
+
+    def restore(self, journals: Iterable[Journal]) -> None:
+        for journal in sorted(journals, key=lambda journal: journal.commit):
+            for amendment in journal.early:
+                self._early.setdefault(amendment.trace, (journal.at_s, []))[1].append(amendment)
+            for blob in journal.transactions:
+                transaction = decode_transaction(blob)
+                key = transaction.key
+                if key not in self._held:
+                    self._by_trace.setdefault(transaction.trace, []).append(key)
+                whole = (
+                    not transaction.records or assemble(transaction.root, transaction.records).whole
+                )
+                self._hold(transaction, blob, whole, journal.at_s)
+                self._due.pop(key, None)
+                if transaction.counted < len(transaction.records):
+                    self._due[key] = 0.0
+                for trace in (transaction.trace, *self._held[key].aliases):
+                    self._early.pop(trace, None)
+                if not transaction.records:
+                    self._forget(key)
+
+    def note_loss(self, cause: str, records: int, at_s: float) -> None:
+        self._changes.tallies[int(at_s)][LOST, cause] += records
+
+    def add(self, record: Call | Amendment, now_s: float) -> None:
+        if isinstance(record, Amendment):
+            self._add_amendment(record, now_s)
+            return
+        key = f"{record.trace}:{record.root}"
+        if key not in self._changed and key not in self._held:
+            self._changed[key] = Transaction(record.trace, record.root, [], now_s)
+            self._by_trace.setdefault(record.trace, []).append(key)
+        self._append(key, record, now_s)
+        for alias in record.aliases:
+            self._by_alias[alias] = key
+        if self._early:
+            for trace in (record.trace, *record.aliases):
+                for amendment in self._early.pop(trace, (0, []))[1]:
+                    self._append(key, amendment, now_s)
+
+    def _add_amendment(self, amendment: Amendment, now_s: float) -> None:
+        siblings = self._by_trace.get(amendment.trace)
+        key = siblings[-1] if siblings else self._by_alias.get(amendment.trace)
+        if key and (key in self._changed or key in self._held):
+            self._append(key, amendment, now_s)
+            return
+        waiting = self._early.setdefault(amendment.trace, (now_s, []))[1]
+        if amendment not in waiting and len(waiting) < _ROOM_FOR_FAILURES:
+            waiting.append(amendment)
+            self._changes.early.append(amendment)
+
+    def _peek(self, key: str) -> Transaction:
+        return self._changed.get(key) or decode_transaction(self._held[key].blob)
+
+    def _append(self, key: str, record: Call | Amendment, now_s: float) -> None:
+        transaction = self._changed[key] = self._peek(key)
+        records = transaction.records
+        if len(records) >= MAX_RECORDS:
+            is_entry = isinstance(record, Call) and record.id == transaction.root
+            if not (is_entry or (record.phase and len(records) < MAX_RECORDS + _ROOM_FOR_FAILURES)):
+                self.note_loss("late", 1, now_s)
+                return
+        if transaction.counted == len(records):
+            transaction.uncounted_since_s = now_s
+        transaction.touched_s = now_s
+        records.append(record)
+
+    def settle(self, now_s: float) -> Changes:
+        """Count what is ready, and return all that has changed since the last time."""
+        for key in [key for key, due_s in self._due.items() if due_s <= now_s]:
+            self._changed[key] = self._peek(key)
+        for trace in {transaction.trace for transaction in self._changed.values()}:
+            if len(self._by_trace[trace]) > 1:
+                self._join_siblings(trace, now_s)
+        changed, self._changed = self._changed, {}
+        for transaction in changed.values():
+            self._evaluate(transaction, now_s)
+        self._expire(now_s)
+        changes, self._changes = self._changes, Changes()
+        for (second, shape), times in self._shapes.items():
+            add_shape(changes.tallies[second], shape, times)
+        self._shapes.clear()
+        return changes
+
+    def oldest_needed_s(self, now_s: float) -> float:
+        """Return the time before which no journal matters any more."""
+        held = next(iter(self._held.values()), None)
+        early = next(iter(self._early.values()), (now_s, []))
+        return min(held.written_s if held else now_s, early[0])
+
+    def _evaluate(self, transaction: Transaction, now_s: float, *, force: bool = False) -> None:
+        key = transaction.key
+        assembled = assemble(transaction.root, transaction.records)
+        if assembled.whole or force:
+            due_s = now_s
+        elif assembled.outcome in ("failed", "masked"):
+            due_s = transaction.uncounted_since_s + FAILURE_PATIENCE_S
+        else:
+            due_s = transaction.touched_s + PASS_PATIENCE_S
+        self._due.pop(key, None)
+        news = len(transaction.records) - transaction.counted
+        counts = news > 0 and due_s <= now_s
+        if counts and _is_afterthought(assembled):
+            self.note_loss("late", news, now_s)
+            self._drop(transaction)
+            return
+        if counts:
+            self._take_back(transaction)
+            self._shapes[int(assembled.at_s), shape_of(assembled)] += 1
+            transaction.counted = len(transaction.records)
+        elif news:
+            self._due[key] = due_s
+        blob = encode_transaction(transaction)
+        self._hold(transaction, blob, assembled.whole, now_s)
+        self._changes.transactions.append(blob)
+        if counts:
+            self._changes.counted.append(Counted(key, blob, assembled))
+
+    def _take_back(self, transaction: Transaction) -> None:
+        if transaction.counted:
+            before = assemble(transaction.root, transaction.records[: transaction.counted])
+            self._shapes[int(before.at_s), shape_of(before)] -= 1
+
+    def _drop(self, transaction: Transaction) -> None:
+        self._take_back(transaction)
+        self._forget(transaction.key)
+        gone = Transaction(transaction.trace, transaction.root, [], transaction.touched_s)
+        self._changes.transactions.append(encode_transaction(gone))
+        self._changes.counted.append(Counted(transaction.key, b"", None))
+
+    def _join_siblings(self, trace: str, now_s: float) -> None:
+        keys = self._by_trace[trace][-_SIBLINGS_CONSIDERED:]
+        hosts = {
+            key
+            for key in keys
+            if (exits_of(self._changed[key]) if key in self._changed else self._held[key].has_exits)
+        }
+        siblings = {key: self._peek(key) for key in keys} if hosts else {}
+        for host, guest in permutations(list(siblings), 2):
+            if not (host in hosts and host in siblings and guest in siblings):
+                continue
+            if records := adopted_records(siblings[host], siblings[guest]):
+                self._changed.pop(guest, None)
+                self._drop(siblings.pop(guest))
+                self._changed[host] = siblings[host]
+                for record in records:
+                    self._append(host, record, now_s)
+
+    def _hold(self, transaction: Transaction, blob: bytes, whole: bool, now_s: float) -> None:
+        key = transaction.key
+        if old := self._held.pop(key, None):
+            self._held_bytes -= len(old.blob) + _BOOKKEEPING_BYTES
+        aliases = tuple(a for r in transaction.records if isinstance(r, Call) for a in r.aliases)
+        keep_until_s = transaction.touched_s + (0 if whole else MAX_AGE_S)
+        self._held[key] = _Held(blob, now_s, keep_until_s, aliases, bool(exits_of(transaction)))
+        self._held_bytes += len(blob) + _BOOKKEEPING_BYTES
+        for alias in aliases:
+            self._by_alias[alias] = key
+
+    def _expire(self, now_s: float) -> None:
+        while self._held:
+            key, held = next(iter(self._held.items()))
+            crowded = self._held_bytes > MAX_OPEN_BYTES
+            if not crowded and held.written_s > now_s - AMENDABLE_S:
+                break
+            if key in self._due:
+                self._evaluate(self._peek(key), now_s, force=True)
+            elif not crowded and held.keep_until_s > now_s:
+                # Journalled again, so that the older journals can go.
+                self._evaluate(self._peek(key), now_s)
+            else:
+                self._forget(key)
+        while self._early:
+            trace, (since_s, amendments) = next(iter(self._early.items()))
+            if since_s > now_s - AMENDABLE_S and len(self._early) <= MAX_EARLY_AMENDMENTS:
+                break
+            del self._early[trace]
+            # An exception goes to every partition, so a miss here means nothing.
+            if amendments[0].service is None:
+                self.note_loss("late", len(amendments), now_s)
+
+    def _forget(self, key: str) -> None:
+        self._due.pop(key, None)
+        if held := self._held.pop(key, None):
+            self._held_bytes -= len(held.blob) + _BOOKKEEPING_BYTES
+            for alias in held.aliases:
+                if self._by_alias.get(alias) == key:
+                    del self._by_alias[alias]
+        trace = key.partition(":")[0]
+        self._by_trace[trace].remove(key)
+        if not self._by_trace[trace]:
+            del self._by_trace[trace]
+
+
+def _is_afterthought(transaction: Assembled) -> bool:
+    """Whether these calls outlived a transaction that has been counted and closed."""
+    calls = transaction.calls.values()
+    return transaction.entry is None and all(call.flags & DETACHED for call in calls)

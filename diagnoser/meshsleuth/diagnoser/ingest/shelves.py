@@ -1,0 +1,69 @@
+"""Decide which transactions a partition keeps as evidence."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import batched, chain
+
+from meshsleuth.contracts.keys import PartitionKeys
+from meshsleuth.diagnoser.evidence import SHELF_BYTES, card_for, decode_card, shelf_of
+from meshsleuth.diagnoser.ingest.assembler import Counted
+
+type Command = tuple[object, ...]
+
+MAX_FILED_AT_ONCE = 200
+"""For each shelf in one commit, but for failures. Under heavy load, passes are a sample."""
+_ITEMS_PER_COMMAND = 500
+
+
+class Shelves:
+    def __init__(self, names: PartitionKeys) -> None:
+        self._names = names
+        self._cards: dict[str, OrderedDict[str, tuple[bytes, int]]] = {
+            shelf: OrderedDict() for shelf in SHELF_BYTES
+        }
+        self._used = dict.fromkeys(SHELF_BYTES, 0)
+
+    def restore(self, shelf: str, cards: Sequence[bytes]) -> None:
+        for encoded in cards:
+            card = decode_card(encoded)
+            self._put(shelf, card.key, encoded, card.size)
+
+    def file(self, counted: Sequence[Counted]) -> Iterator[Command]:
+        """Yield the Redis commands that file these, and that make room for them."""
+        latest = {item.key: item for item in counted}
+        for shelf, cards in self._cards.items():
+            yield from self._remove(shelf, [key for key in latest if key in cards])
+        arrivals: dict[str, list[tuple[float, bytes, str, bytes]]] = {s: [] for s in SHELF_BYTES}
+        for key, blob, transaction in latest.values():
+            if transaction is None:
+                continue
+            shelf = shelf_of(transaction)
+            if shelf == "fail" or len(arrivals[shelf]) < MAX_FILED_AT_ONCE:
+                card = card_for(key, len(blob), transaction)
+                arrivals[shelf].append((transaction.at_s, card, key, blob))
+                self._put(shelf, key, card, len(blob))
+        for shelf, items in arrivals.items():
+            for some in batched(items, _ITEMS_PER_COMMAND):
+                yield ("ZADD", self._names.shelf(shelf), *chain(*(item[:2] for item in some)))
+                yield ("HSET", self._names.evidence, *chain(*(item[2:] for item in some)))
+            yield from self._remove(shelf, self._overflow(shelf))
+
+    def _put(self, shelf: str, key: str, card: bytes, size: int) -> None:
+        self._cards[shelf][key] = (card, size + len(card))
+        self._used[shelf] += size + len(card)
+
+    def _overflow(self, shelf: str) -> list[str]:
+        excess, oldest = self._used[shelf] - SHELF_BYTES[shelf], []
+        for key, (_, size) in self._cards[shelf].items():
+            if excess <= 0:
+                break
+            excess -= size
+            oldest.append(key)
+        return oldest
+
+    def _remove(self, shelf: str, keys: list[str]) -> Iterator[Command]:
+        for some in batched(keys, _ITEMS_PER_COMMAND):
+            removed = [self._cards[shelf].pop(key) for key in some]
+            self._used[shelf] -= sum(size for _, size in removed)
+            yield ("ZREM", self._names.shelf(shelf), *(card for card, _ in removed))
+            yield ("HDEL", self._names.evidence, *some)

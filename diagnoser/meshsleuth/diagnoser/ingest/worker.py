@@ -1,0 +1,66 @@
+"""Keep every partition owned and read, whatever happens to Redis or to other workers."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import suppress
+
+from redis.asyncio import Redis
+
+from meshsleuth.contracts import store
+from meshsleuth.contracts.keys import PARTITIONS
+from meshsleuth.diagnoser.ingest.partition import FencedOutError, Partition
+
+logger = logging.getLogger(__name__)
+
+TICK_S = 0.3
+_RETRY_S = 1.0
+
+
+class Worker:
+    def __init__(self, redis: Redis, redis_url: str, name: str) -> None:
+        self._redis = redis
+        self._redis_url = redis_url
+        self._name = name
+        self._owned: dict[int, Partition] = {}
+        self._troubled: set[int] = set()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for number in range(PARTITIONS):
+                    group.create_task(self._tend(number))
+        finally:
+            with suppress(*store.STORE_ERRORS):
+                async with asyncio.timeout(1):
+                    for partition in self._owned.values():
+                        await partition.release()
+
+    async def _tend(self, number: int) -> None:
+        reclaim = True
+        while True:
+            try:
+                await self._own(number, reclaim)
+                reclaim = False
+            except FencedOutError:
+                reclaim = False
+            except store.STORE_ERRORS as error:
+                if not self._troubled:
+                    logger.warning("%s Trying again.", store.unreachable(self._redis_url, error))
+                self._troubled.add(number)
+                reclaim = True
+            except Exception:
+                logger.exception("A bug in meshsleuth stopped partition %d. Trying again.", number)
+                reclaim = True
+            self._owned.pop(number, None)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _own(self, number: int, reclaim: bool) -> None:
+        fence = secrets.token_hex(8)
+        partition = await Partition.acquire(self._redis, number, self._name, fence, reclaim=reclaim)
+        self._troubled.discard(number)
+        if partition:
+            self._owned[number] = partition
+            while True:
+                behind = await partition.step()
+                await asyncio.sleep(0 if behind else TICK_S)

@@ -1,0 +1,189 @@
+"""Put a transaction's records together: its calls, its verdict, and where its failure starts."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import msgspec
+
+from meshsleuth.contracts.records import (
+    ABANDONED,
+    BACKGROUND,
+    CALLER_VIEW,
+    PAIRED,
+    Amendment,
+    Call,
+    Phase,
+)
+
+type Outcome = Literal["passed", "failed", "masked", "incomplete", "background"]
+"""`failed` is a failure that the user saw, and `masked` one that they did not."""
+
+_PHASE_ORDER = get_args(Phase.__value__)
+
+
+class Transaction(msgspec.Struct, array_like=True):
+    """The records of one outside request, in the order of their arrival. A stored format."""
+
+    trace: str
+    root: str
+    records: list[Call | Amendment]
+    touched_s: float
+    counted: int = 0
+    """How many of the records the counters already reflect."""
+    uncounted_since_s: float = 0.0
+
+    @property
+    def key(self) -> str:
+        return f"{self.trace}:{self.root}"
+
+
+encode_transaction = msgspec.msgpack.Encoder().encode
+decode_transaction = msgspec.msgpack.Decoder(Transaction).decode
+
+
+@dataclass(slots=True)
+class Assembled:
+    calls: dict[str, Call]
+    """By id, each with its two views merged and its amendments applied."""
+    caller_views: dict[str, Call]
+    entry: Call | None
+    whole: bool
+    outcome: Outcome
+    at_s: float
+
+    @property
+    def verdict(self) -> Literal["pass", "fail", "incomplete"]:
+        if any(call.phase for call in self.calls.values()):
+            return "fail"
+        return "pass" if self.whole else "incomplete"
+
+    def ancestors(self, call: Call) -> list[Call]:
+        chain: dict[str, Call] = {}
+        while call.parent in self.calls and call.parent not in chain:
+            call = self.calls[call.parent]
+            chain[call.id] = call
+        return list(chain.values())
+
+    def origins(self) -> list[Call]:
+        """Return the failed calls that no failure further down explains."""
+        failed = [call for call in self.calls.values() if call.phase]
+        # A caller that meets one error often cancels its other calls, through no fault of theirs.
+        cancelled = {
+            call.id
+            for call in failed
+            if call.flags & ABANDONED
+            for first in failed
+            if first.parent == call.parent and not first.flags & ABANDONED
+        }
+        failed = [
+            call
+            for call in failed
+            if call.id not in cancelled
+            and not (call.flags & ABANDONED and cancelled & {a.id for a in self.ancestors(call)})
+        ]
+        explained = {ancestor.id for call in failed for ancestor in self.ancestors(call)}
+        return [call for call in failed if call.id not in explained]
+
+
+def assemble(root: str, records: list[Call | Amendment]) -> Assembled:
+    calls: dict[str, Call] = {}
+    caller_views: dict[str, Call] = {}
+    amendments = []
+    for record in records:
+        if isinstance(record, Amendment):
+            amendments.append(record)
+        else:
+            (caller_views if record.flags & CALLER_VIEW else calls)[record.id] = record
+    whole = all(call.id in caller_views for call in calls.values() if call.flags & PAIRED)
+    for view in caller_views.values():
+        if (callee_view := calls.get(view.id)) is None:
+            calls[view.id] = view
+            # A call that got no response may never have reached the callee's sidecar.
+            whole = whole and (not view.flags & PAIRED or view.phase == "no_response")
+        elif view.phase == "no_response":
+            calls[view.id] = _with_missing_response(callee_view, view)
+    entry = calls.get(root)
+    whole = whole and entry is not None and _tree_is_whole(calls)
+    for amendment in amendments:
+        _amend(calls, root, amendment)
+    entry = calls.get(root)
+    first = entry or next(iter(calls.values()))
+
+    outcome: Outcome
+    if first.flags & BACKGROUND:
+        outcome = "background"
+    elif any(call.phase for call in calls.values()):
+        outcome = "masked" if entry and not entry.phase else "failed"
+    else:
+        outcome = "passed" if whole else "incomplete"
+    return Assembled(calls, caller_views, entry, whole, outcome, first.at_s)
+
+
+def _with_missing_response(callee_view: Call, caller_view: Call) -> Call:
+    """The callee judges the response, but only the caller knows whether one arrived."""
+    # Of two accounts, the callee's is nearer to the cause: a refusal reaches the caller as a reset.
+    nearer = callee_view.phase == "no_response" and not caller_view.flags & ABANDONED
+    return msgspec.structs.replace(
+        callee_view,
+        phase="no_response",
+        reason=(callee_view if nearer else caller_view).reason,
+        flags=callee_view.flags & ~ABANDONED | caller_view.flags & ABANDONED,
+    )
+
+
+def _tree_is_whole(calls: dict[str, Call]) -> bool:
+    missing = {call.id: call.children for call in calls.values()}
+    for call in calls.values():
+        if call.parent is not None:
+            if call.parent not in missing:
+                return False
+            missing[call.parent] -= 1
+    return max(missing.values()) <= 0
+
+
+def _amend(calls: dict[str, Call], root: str, amendment: Amendment) -> None:
+    if amendment.service is None:
+        target = calls.get(root)
+    else:
+        target = _reported_call(calls, root, amendment)
+    if target is None:
+        return
+    if not target.phase or _PHASE_ORDER.index(amendment.phase) < _PHASE_ORDER.index(target.phase):
+        calls[target.id] = msgspec.structs.replace(
+            target, phase=amendment.phase, reason=amendment.reason
+        )
+
+
+def _reported_call(calls: dict[str, Call], root: str, amendment: Amendment) -> Call:
+    """Find the call during which a service says that it caught an exception."""
+    assert amendment.service
+    candidates = [call for call in calls.values() if amendment.trace in call.aliases]
+    named = [call for call in calls.values() if call.service.lower() == amendment.service.lower()]
+    if candidates := [call for call in named if call in candidates] or named or candidates:
+        return max(
+            candidates,
+            key=lambda call: (
+                call.id == amendment.span,
+                _outline(call.operation) == _outline(amendment.operation or ""),
+            ),
+        )
+    # No sidecar saw a service of that name, so the report itself stands for its call.
+    first = next(iter(calls.values()))
+    return Call(
+        first.trace,
+        root,
+        f"reported:{amendment.service}",
+        root,
+        "header",
+        first.flags & BACKGROUND,
+        amendment.service,
+        amendment.operation or "{other}",
+        None,
+        first.at_s,
+        None,
+    )
+
+
+def _outline(operation: str) -> list[str]:
+    """Frameworks spell a placeholder `{id}`, `:id` or `<int:id>`."""
+    return ["*" if part[:1] in tuple("{:<") else part for part in operation.split("/")]
