@@ -1,0 +1,1 @@
+"""Run Locust, and turn its failures into verdicts."""

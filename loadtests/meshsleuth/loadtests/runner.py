@@ -1,0 +1,123 @@
+"""Run a locustfile in a process of its own, since importing Locust patches the interpreter."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.errors import UserError
+
+HOOK = Path(__file__).with_name("meshsleuth_hook.py")
+_STOP_TIMEOUT_S = 5
+_LOG_TAIL_LINES = 25
+
+
+@dataclass(frozen=True)
+class Workload:
+    locustfile: Path
+    host: str | None = None
+    users: int = 10
+    seconds: int | None = None
+    requests: int | None = None
+    locust_arguments: Sequence[str] = ()
+    locust: str | None = None
+    """Another Locust than ours, for a locustfile that needs packages of its own."""
+
+    def command(self) -> list[str]:
+        command = [self.locust] if self.locust else [sys.executable, "-m", "locust"]
+        command += ["-f", f"{self.locustfile},{HOOK}", "--headless", "--only-summary"]
+        command += [f"--users={self.users}", f"--spawn-rate={self.users}"]
+        # Failed requests are what we came for. And a request cut off by the end of the test
+        # would look like one that the service never answered.
+        command += ["--exit-code-on-error=0", f"--stop-timeout={_STOP_TIMEOUT_S}"]
+        if self.host:
+            command.append(f"--host={self.host}")
+        if self.seconds:
+            command.append(f"--run-time={self.seconds}s")
+        return [*command, *self.locust_arguments]
+
+    def environment(self, client: Client) -> dict[str, str]:
+        return os.environ | {
+            "MESHSLEUTH_URL": client.url,
+            "MESHSLEUTH_TOKEN": client.token or "",
+            "MESHSLEUTH_LOAD_REQUESTS": str(self.requests or 0),
+        }
+
+
+class Progress(msgspec.Struct):
+    requests: int = 0
+    failures: int = 0
+    verdicts: int = 0
+    unsent_verdicts: int = 0
+    task_errors: int = 0
+    task_error: str | None = None
+    send_error: str | None = None
+
+
+def run_load(
+    workload: Workload, client: Client, watch: Callable[[Progress], None], *, verbose: bool = False
+) -> Progress:
+    if not workload.locustfile.exists():
+        raise UserError(f"There is no locustfile at {workload.locustfile}. Name one with -f.")
+    with tempfile.TemporaryDirectory(prefix="meshsleuth-load-") as folder:
+        progress_file, log_file = Path(folder, "progress.json"), Path(folder, "locust.log")
+        environment = workload.environment(client) | {
+            "MESHSLEUTH_LOAD_PROGRESS": str(progress_file)
+        }
+        with log_file.open("w") as log:
+            try:
+                process = subprocess.Popen(
+                    workload.command(),
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=sys.stderr if verbose else log,
+                    stderr=subprocess.STDOUT,
+                )
+            except OSError as error:
+                raise UserError(
+                    f"--locust: cannot run {workload.locust}: {error.strerror}."
+                ) from None
+        try:
+            while not _has_ended(process):
+                watch(_read(progress_file))
+        finally:
+            process.terminate()
+            if not _has_ended(process, _STOP_TIMEOUT_S + 2):
+                process.kill()
+        progress = _read(progress_file)
+        lines = log_file.read_text(errors="replace").rstrip().splitlines()
+    _check(workload, progress, process.returncode, "\n".join(lines[-_LOG_TAIL_LINES:]))
+    return progress
+
+
+def _has_ended(process: subprocess.Popen[bytes], within_s: float = 0.2) -> bool:
+    try:
+        process.wait(within_s)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def _read(file: Path) -> Progress:
+    return msgspec.json.decode(file.read_bytes(), type=Progress) if file.exists() else Progress()
+
+
+def _check(workload: Workload, progress: Progress, status: int, log_tail: str) -> None:
+    if progress.task_errors:
+        raise UserError(
+            f"A task in {workload.locustfile} raised an exception {progress.task_errors:,} times. "
+            f"Mend the task. Locust says:\n{progress.task_error}"
+        )
+    if status:
+        raise UserError(f"Locust ended with status {status}. It says:\n{log_tail}")
+    if not progress.requests:
+        raise UserError(
+            f"{workload.locustfile} sent no request. "
+            f"Give it a user with a task that calls self.client. Locust says:\n{log_tail}"
+        )
