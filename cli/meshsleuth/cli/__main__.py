@@ -1,0 +1,3 @@
+from meshsleuth.cli.main import main
+
+main()

@@ -1,0 +1,128 @@
+"""`meshsleuth demo`."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from meshsleuth.cli import output
+from meshsleuth.cli.options import Json
+from meshsleuth.cli.rank import live_ranking, render
+from meshsleuth.contracts.client import DEFAULT_URL
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.demo.stack.bugs import FAULTS
+
+if TYPE_CHECKING:
+    from meshsleuth.demo.system import DemoSystem
+
+_NAMES = ", ".join([*FAULTS, "none"])
+_DEFAULT_SECONDS = 8
+_JSON_BUDGET_S = 50
+_FIRST_TRAFFIC_PATIENCE_S = 30
+
+
+def demo(
+    fault: Annotated[str, typer.Option(help=f"One of: {_NAMES}.")] = "server-error",
+    seconds: Annotated[
+        int | None, typer.Option(min=1, max=3000, help="How long to load it. By default, 8.")
+    ] = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep it running until Ctrl-C.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Start a ten-service stack, break one operation, and find it.
+
+    Example: meshsleuth demo --fault wrong-state
+    """
+    from meshsleuth.demo.system import demo_system
+
+    if fault != "none" and fault not in FAULTS:
+        raise UserError(f"--fault: there is no fault {fault!r}. Choose from: {_NAMES}.")
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    started = time.monotonic()
+    with demo_system(fault) as system:
+        _start(system, fault)
+        system.start_load()
+        limit = started + _JSON_BUDGET_S if as_json and not seconds else float("inf")
+        with nullcontext(lambda _: None) if as_json else live_ranking() as show:
+            ranking = _watch(system, seconds or _DEFAULT_SECONDS, limit, show)
+        broken = FAULTS.get(fault)
+        if as_json:
+            injected = (
+                {"service": broken.service, "operation": broken.operation} if broken else None
+            )
+            output.print_json(ranking | {"injected": injected})
+        else:
+            output.console().print("", render(ranking), "", sep="\n")
+            _compare_with_ochiai(system, ranking)
+        if keep or not as_json:
+            _suggest(system, keep, stderr=as_json)
+        with suppress(KeyboardInterrupt):
+            while keep:
+                system.check()
+                time.sleep(1)
+
+
+def _start(system: DemoSystem, fault: str) -> None:
+    console = output.console(stderr=True)
+    if not system.has_real_redis:
+        output.warn("No valkey-server or redis-server on PATH: using a stand-in. Nothing is kept.")
+    console.print("Starting a stock-trading stack: ten services, each behind a sidecar.")
+    with console.status("starting") if console.is_terminal else nullcontext() as spinner:
+        system.start(
+            lambda ready, of: spinner.update(f"{ready} of {of} ready") if spinner else None
+        )
+    if broken := FAULTS.get(fault):
+        target = f"{broken.service} {broken.operation or ''}".strip()
+        console.print(f"The fault: {target} {broken.story}. The diagnoser is not told.")
+    console.print("Locust is sending traffic.")
+
+
+def _watch(
+    system: DemoSystem, seconds: int, limit: float, show: Callable[[dict[str, Any]], None]
+) -> dict[str, Any]:
+    """Follow the ranking for some seconds of traffic, which starts once Locust is up."""
+    end = time.monotonic() + _FIRST_TRAFFIC_PATIENCE_S
+    waiting = True
+    while True:
+        time.sleep(1)
+        system.check()
+        ranking: dict[str, Any] = system.client.get("/api/v1/ranking", window="1h")
+        if waiting and any(ranking["transactions"].values()):
+            waiting, end = False, time.monotonic() + seconds - 0.5
+        if not waiting:
+            show(ranking)
+        if time.monotonic() >= min(end, limit):
+            return ranking
+
+
+def _compare_with_ochiai(system: DemoSystem, ranking: dict[str, Any]) -> None:
+    if ranking["status"] == "suspects":
+        plain = system.client.get("/api/v1/ranking", window="1h", method="ochiai")["ranking"]
+        if (tied := sum(entry["rank"] == 1 for entry in plain)) > 1:
+            output.say(f"Plain Ochiai ties {tied} operations for first: they always run together.")
+
+
+def _suggest(system: DemoSystem, keep: bool, *, stderr: bool) -> None:
+    url = system.client.url
+    if keep:
+        lines = [
+            f"The stack runs at {system.shop_url}/market until Ctrl-C. In another terminal, try:",
+            *([] if url == DEFAULT_URL else [f"  export MESHSLEUTH_URL={url}"]),
+            "  meshsleuth status",
+            "  meshsleuth inject abort orders --percent 30",
+            "  meshsleuth rank --window 15s --watch",
+            f"  curl '{url}/api/v1/transactions?verdict=fail&limit=1'",
+        ]
+    else:
+        lines = [
+            "Try next:",
+            "  meshsleuth demo --fault wrong-state    a fault that no status code shows",
+            "  meshsleuth demo --fault none --keep    leave it running, and inject your own",
+        ]
+    output.console(stderr=stderr).print("\n".join(lines), soft_wrap=True)

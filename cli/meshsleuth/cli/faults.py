@@ -1,0 +1,109 @@
+"""`meshsleuth inject` and `meshsleuth faults`."""
+
+import math
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+import typer
+
+from meshsleuth.cli import output
+from meshsleuth.cli.options import Json, Url, connect, parsed
+from meshsleuth.contracts.durations import parse_duration
+from meshsleuth.contracts.errors import UserError
+
+_FLAG_OF_FIELD = {
+    "ttl_s": "--for",
+    "delay_ms": "--delay",
+    "jitter_ms": "--jitter",
+    **{n: f"--{n.replace('_', '-')}" for n in ("operation", "from", "percent", "status", "seed")},
+    "max_count": "--max-count",
+}
+
+
+def inject(
+    kind: Literal["delay", "abort", "reset"],
+    service: str,
+    operation: Annotated[str | None, typer.Option(help="Such as 'GET /quotes/{id}'.")] = None,
+    caller: Annotated[str | None, typer.Option("--from", help="Only this caller's calls.")] = None,
+    percent: Annotated[float, typer.Option(help="The share of calls to hit.")] = 100,
+    duration: Annotated[str, typer.Option("--for", help="When the fault expires.")] = "60s",
+    delay: Annotated[str | None, typer.Option(help="For a delay: its length.")] = None,
+    jitter: Annotated[str | None, typer.Option(help="For a delay: more or less.")] = None,
+    status: Annotated[int | None, typer.Option(help="For an abort. By default, 503.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Hit the same calls on each run.")] = None,
+    max_count: Annotated[int | None, typer.Option(help="End after this many hits.")] = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Delay, abort or reset a service's calls for a while.
+
+    Example: meshsleuth inject delay quotes --delay 200ms --percent 50 --for 2m
+    """
+    if not math.isfinite(percent):
+        raise UserError("--percent: should be a number from 0 to 100.")
+    spec = {
+        "kind": kind,
+        "service": service,
+        "operation": operation,
+        "from": caller,
+        "percent": percent,
+        "ttl_s": parsed("--for", parse_duration, duration),
+        "delay_ms": None if delay is None else 1000 * parsed("--delay", parse_duration, delay),
+        "jitter_ms": None if jitter is None else 1000 * parsed("--jitter", parse_duration, jitter),
+        "status": status,
+        "seed": seed,
+        "max_count": max_count,
+    }
+    try:
+        fault = connect(url).post("/api/v1/faults", spec)
+    except UserError as error:
+        message = re.sub(r"^\w+(?=:)", lambda m: _FLAG_OF_FIELD.get(m[0], m[0]), str(error))
+        raise UserError(message) from None
+    if fault["warning"]:
+        output.warn(fault["warning"])
+    if as_json:
+        output.print_json(fault)
+    else:
+        output.say(f"Fault {fault['id']} is in force for {duration}: {_describe(fault)}.")
+        output.say("`meshsleuth faults` counts its hits, and `meshsleuth faults --clear` ends it.")
+
+
+def faults(
+    fault_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this fault.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="End them.")] = False,
+    ended_too: Annotated[bool, typer.Option("--all", help="List ended faults too.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """List the active faults with their hits, or clear them.
+
+    Example: meshsleuth faults --clear
+    """
+    client = connect(url)
+    path = f"/api/v1/faults/{quote(fault_id, safe='')}" if fault_id else "/api/v1/faults"
+    reply = client.delete(path) if clear else client.get(path, state="all" if ended_too else None)
+    items = [reply] if fault_id else reply["items"]
+    if as_json:
+        output.print_json(reply)
+    elif items:
+        rows = [
+            (f["id"], f["state"], f["matched"], f"{f['remaining_s']:.0f}s", _describe(f))
+            for f in items
+        ]
+        output.console().print(output.table(["id", "state", "hits>", "left>", "fault"], rows))
+    else:
+        output.say("No fault is active.")
+
+
+def _describe(fault: dict[str, Any]) -> str:
+    action = fault["kind"]
+    if action == "delay":
+        jitter = f" ± {fault['jitter_ms']:g}" if fault["jitter_ms"] else ""
+        action += f" by {fault['delay_ms']:g}{jitter} ms"
+    elif action == "abort":
+        action += f" with {fault['status']}"
+    target = " ".join(filter(None, (fault["service"], fault["operation"])))
+    caller = f" from {fault['from']}" if fault["from"] else ""
+    limit = f", at most {fault['max_count']}" if fault["max_count"] else ""
+    return f"{action}, {fault['percent']:g}% of calls to {target}{caller}{limit}"

@@ -1,0 +1,90 @@
+"""`meshsleuth load`."""
+
+import signal
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshsleuth.cli import output
+from meshsleuth.cli.options import Json, Url, connect
+from meshsleuth.contracts.errors import UserError
+
+DEFAULT_SECONDS = 60
+_PIPED_PROGRESS_S = 5
+
+
+def load(
+    locust_arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")
+    ] = None,
+    locustfile: Annotated[Path, typer.Option("-f", "--locustfile")] = Path("locustfile.py"),
+    host: Annotated[str | None, typer.Option(help="The stack's URL.")] = None,
+    users: Annotated[int, typer.Option(min=1)] = 10,
+    seconds: Annotated[int | None, typer.Option(min=1, help="By default, 60.")] = None,
+    requests: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    locust: Annotated[str | None, typer.Option(help="Use this Locust, not ours.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show Locust's output.")] = False,
+    hook: Annotated[
+        bool, typer.Option("--hook", help="Print the hook's path, for `locust -f`.")
+    ] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Run a locustfile, and count Locust's failures against their transactions.
+
+    Example: meshsleuth load -f locustfile.py --host http://127.0.0.1:8080 --seconds 30
+    """
+    import msgspec
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from meshsleuth.loadtests import runner
+
+    if hook:
+        print(runner.HOOK)
+        return
+    if seconds and requests:
+        raise UserError("--seconds and --requests both say when to stop. Give one of them.")
+    if host and not host.lower().startswith(("http://", "https://")) and "://" not in host:
+        raise UserError(f"--host: {host!r} has no scheme. Write http://{host}.")
+    seconds = None if requests else seconds or DEFAULT_SECONDS
+    workload = runner.Workload(
+        locustfile, host, users, seconds, requests, locust_arguments or (), locust
+    )
+    client = connect(url)
+    try:
+        client.post("/api/v1/verdicts", {"items": []})
+    except UserError as error:
+        output.warn(f"{error} Until then, Locust's failures cannot become verdicts.")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console, started = output.console(stderr=True), time.monotonic()
+    columns = (BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task, lines = bar.add_task("starting Locust", total=requests or seconds), 1
+
+        def watch(progress: runner.Progress) -> None:
+            nonlocal lines
+            elapsed_s = time.monotonic() - started
+            words = f"{progress.requests:,} requests, {progress.failures:,} failed"
+            bar.update(
+                task, completed=progress.requests if requests else elapsed_s, description=words
+            )
+            if not console.is_terminal and elapsed_s > lines * _PIPED_PROGRESS_S:
+                lines += 1
+                console.print(f"{elapsed_s:.0f} s: {words}")
+
+        result = runner.run_load(workload, client, watch, verbose=verbose)
+
+    if result.unsent_verdicts:
+        output.warn(
+            f"{result.unsent_verdicts:,} verdicts were not delivered ({result.send_error})."
+        )
+    if as_json:
+        output.print_json(msgspec.structs.asdict(result))
+    else:
+        output.say(f"{result.requests:,} requests, {result.failures:,} failed.")
+        output.say("`meshsleuth rank` says what is to blame.")

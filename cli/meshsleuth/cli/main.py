@@ -1,0 +1,57 @@
+"""The `meshsleuth` command, and its exit statuses."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from meshsleuth.cli import demo, faults, load, rank, servers, status
+from meshsleuth.contracts.errors import UserError
+
+BAD_INPUT = 2
+OUR_BUG = 4
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (
+    demo.demo,
+    load.load,
+    rank.rank,
+    status.status,
+    faults.inject,
+    faults.faults,
+    servers.sidecar,
+    servers.diagnoser,
+    servers.token,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("meshsleuth"))
+        raise typer.Exit
+
+
+@app.callback()
+def _meshsleuth(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the service that is to blame. To see how, run: meshsleuth demo"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="meshsleuth")
+    except UserError as error:
+        print(f"meshsleuth: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        print("meshsleuth: this is a bug of ours. Please report the lines above.", file=sys.stderr)
+        sys.exit(OUR_BUG)

@@ -1,0 +1,26 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from meshsleuth.contracts.client import DEFAULT_URL, Client
+from meshsleuth.contracts.errors import UserError
+
+Url = Annotated[
+    str | None,
+    typer.Option(envvar="MESHSLEUTH_URL", help=f"The diagnoser. By default, {DEFAULT_URL}."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+
+
+def connect(url: str | None) -> Client:
+    return Client(url or DEFAULT_URL)
+
+
+def parsed[Value](flag: str, parse: Callable[[str], Value], text: str) -> Value:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UserError(f"{flag}: {error}.") from None

@@ -1,0 +1,59 @@
+"""Print for a terminal. Names and reasons come from traffic, so they are never read as markup."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    # Imported late, because the sidecar's command comes this way too.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+_PIPE_WIDTH = 200
+
+
+@cache
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    width = _PIPE_WIDTH if piped else None
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    print(json.dumps(value, indent=None if one_line else 2), flush=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    from rich.text import Text
+
+    return Text("".join(c if c.isprintable() else " " for c in str(value)), style)
+
+
+def say(line: str) -> None:
+    console().print(text(line), soft_wrap=True)
+
+
+def warn(line: str) -> None:
+    console(stderr=True).print(text(line, "yellow"), soft_wrap=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A heading that ends in '>' is right-aligned."""
+    from rich.table import Table
+
+    result = Table(box=None, pad_edge=False)
+    for heading in headings:
+        right = heading.endswith(">")
+        result.add_column(
+            heading.rstrip(">"), justify="right" if right else "left", overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*(text("-" if cell is None else cell) for cell in row))
+    return result

@@ -1,0 +1,84 @@
+"""`meshsleuth sidecar`, `meshsleuth diagnoser` and `meshsleuth token`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshsleuth.cli.options import parsed
+from meshsleuth.contracts.addresses import Address
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.names import service_name
+from meshsleuth.contracts.tokens import ensure_token
+
+Redis = Annotated[str, typer.Option(envvar="MESHSLEUTH_REDIS", help="Redis's URL.")]
+ConfigFile = Annotated[Path | None, typer.Option(help="A meshsleuth.yaml.")]
+
+
+def sidecar(
+    service: Annotated[str, typer.Option(help="The name of the service beside it.")],
+    redis: Redis,
+    inbound: Annotated[
+        list[str] | None, typer.Option(metavar="LISTEN=UPSTREAM", help="A port of the service.")
+    ] = None,
+    outbound: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CALLEE=LISTEN=UPSTREAM", help="A port for the service to call."),
+    ] = None,
+    config: ConfigFile = None,
+    addon: Annotated[list[Path] | None, typer.Option(help="A mitmproxy addon.")] = None,
+) -> None:
+    """Run the sidecar of one service.
+
+    Example: meshsleuth sidecar --service web --redis redis://127.0.0.1:6379
+    --inbound 127.0.0.1:8080=127.0.0.1:9080 --outbound quotes=127.0.0.1:7001=127.0.0.1:8081
+    """
+    from meshsleuth.sidecar.settings import Port, Settings
+
+    name = parsed("--service", service_name, service)
+    ports = [Port.parse(text, inbound=True) for text in inbound or ()]
+    ports += [Port.parse(text, inbound=False) for text in outbound or ()]
+    if not ports:
+        raise UserError("The sidecar has no port. Add --inbound or --outbound.")
+
+    from meshsleuth.sidecar.process import run
+
+    _log_to_stderr()
+    run(Settings(name, redis, ports, config, addon or []))
+
+
+def diagnoser(
+    redis: Redis,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:7070",
+    config: ConfigFile = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name.")
+    ] = None,
+) -> None:
+    """Read the sidecars' records, and serve the API.
+
+    Example: meshsleuth diagnoser --listen 127.0.0.1:7070 --redis redis://127.0.0.1:6379
+    """
+    from meshsleuth.contracts.config import load_config
+    from meshsleuth.diagnoser.process import Settings, run
+
+    address = parsed("--listen", Address.parse, listen)
+    if config:
+        # The sidecars apply it. Here a mistake in it is found before any of them starts.
+        load_config(config)
+    _log_to_stderr()
+    run(Settings(address, redis, allow_host or ()))
+
+
+def token() -> None:
+    """Print the API token of this machine's diagnosers.
+
+    Example: curl -X DELETE -H "Authorization: Bearer $(meshsleuth token)" URL/api/v1/faults
+    """
+    print(ensure_token())
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("mitmproxy.proxy").setLevel(logging.WARNING)
