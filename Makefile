@@ -1,4 +1,6 @@
 BIN := .venv/bin
+TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/servers/bin:/usr/sbin"
+BENCHMARKS := http_cost slow_reader time_to_rank demo_faults
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.12 --generate-hashes --no-header
 
 .PHONY: demo test lint bench lock servers
@@ -7,13 +9,16 @@ demo: .venv/.installed ## Break a ten-service stack, and watch the diagnosis for
 	@$(BIN)/meshsleuth demo $(ARGS)
 
 test: .venv/.installed servers ## Run the test suite
-	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/servers/bin:/usr/sbin" pytest $(ARGS)
+	$(TOOLS) pytest $(ARGS)
 
 lint: .venv/.installed ## Check style, types and the layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.installed servers ## Run the benchmarks, which also need wrk and traefik
+	for name in $(BENCHMARKS); do echo "== $$name"; $(TOOLS) python -m benchmarks.$$name || exit; done
 
 lock: .venv/.installed ## Rewrite the locks after a change to pyproject.toml
 	$(LOCK) pyproject.toml --group dev -o requirements/dev.txt

@@ -1,0 +1,44 @@
+"""A sidecar's memory while 1 GB streams through it to a reader that is slower than the server."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import proxies
+from tests.harness import Mesh
+from tests.servers import RawServer, connect, read_until
+
+BLOCK, BLOCKS = bytes(1_000_000), 1000
+STALL_S, BYTES_PER_S = 3, 60e6
+
+
+def serve(connection):
+    read_until(connection, b"\r\n\r\n")
+    connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (len(BLOCK) * BLOCKS))
+    for _ in range(BLOCKS):
+        connection.sendall(BLOCK)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as f, Mesh(Path(f)) as mesh, RawServer(serve) as server:
+        port = proxies.sidecar(mesh, server.port)
+        process = psutil.Process(mesh.processes["sidecar"].pid)
+        peak = at_start = proxies.megabytes(process)
+        with connect(port) as client:
+            client.sendall(b"GET /download HTTP/1.1\r\nHost: x\r\n\r\n")
+            time.sleep(STALL_S)
+            received, started = 0, time.monotonic()
+            while piece := client.recv(len(BLOCK)):
+                received += len(piece)
+                peak = max(peak, proxies.megabytes(process))
+                time.sleep(max(0, started + received / BYTES_PER_S - time.monotonic()))
+        mesh.totals_reach(passed=1)
+    print(
+        f"{received / 1e9:.2f} GB: {at_start:.1f} MB at start, {peak - at_start:.1f} MB of growth"
+    )
+
+
+if __name__ == "__main__":
+    main()
