@@ -1,5 +1,6 @@
 """The `meshsleuth` command, and its exit statuses."""
 
+import io
 import sys
 import traceback
 from typing import Annotated
@@ -46,6 +47,8 @@ def _meshsleuth(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="meshsleuth")
     except UserError as error:

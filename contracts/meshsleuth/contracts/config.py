@@ -184,7 +184,7 @@ class Check(_Section):
 
 
 class Config(_Section):
-    version: Literal[1] = 1
+    version: Literal[1, "1"] = 1
     services: Annotated[
         dict[ServiceName, Annotated[ServiceConfig, BeforeValidator(_or_empty)]],
         BeforeValidator(_or_empty),

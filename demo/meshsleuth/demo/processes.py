@@ -33,7 +33,7 @@ class ProcessGroup:
         with (self._log_folder / f"{name}.log").open("w") as log:
             self._children[name] = subprocess.Popen(
                 command,
-                env={**os.environ, **(env or {})},
+                env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})},
                 cwd=self._log_folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -57,7 +57,11 @@ class DemoSystem:
         self._processes.start(
             "diagnoser", [*_MESHSLEUTH, "diagnoser", f"--listen={self._api}", redis]
         )
-        for name in CALLEES:
+        # A fresh install has no bytecode yet. One sidecar compiles it for the other nine.
+        first, *others = CALLEES
+        self._start_service(first, redis)
+        self._wait_until(lambda: _listens(self._doors[first]))
+        for name in others:
             self._start_service(name, redis)
 
         def all_ready() -> bool:
