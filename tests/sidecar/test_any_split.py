@@ -15,7 +15,10 @@ from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.faults import Faults
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.policies import Policies
 from meshsleuth.sidecar.proxy.http1 import Http1Layer
+from meshsleuth.sidecar.recorder import Recorder
+from meshsleuth.sidecar.traffic import Traffic
 from tests.servers import RawServer, connect, read_all
 
 TRACEPARENT = b"traceparent: 00-" + b"a" * 32 + b"-" + b"b" * 16 + b"-01\r\n"
@@ -80,7 +83,9 @@ def damage(data, draw):
 def through_layer(upward, downward, inbound):
     """Return what the server got, what the client got, and the statuses that were recorded."""
     outbox = Outbox("boot")
-    monitor = Monitor("app", {}, outbox, Faults(None), time.monotonic)
+    monitor = Monitor(
+        "app", Policies(), Recorder(outbox, Traffic("app", "", 0)), Faults(None), time.monotonic
+    )
     context = Context(Client(peername=("", 0), sockname=("", 0)), OPTIONS)
     layer = Http1Layer(context, Leg(inbound, "app", Address("app", 80)), monitor)
     script = [events.DataReceived(context.client, packet) for packet in upward]

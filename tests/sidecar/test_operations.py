@@ -1,3 +1,6 @@
+import random
+from itertools import product
+
 import pytest
 
 from meshsleuth.sidecar.operations import MAX_OPERATIONS, OperationNamer, path_parameters
@@ -35,3 +38,25 @@ def test_operations_past_the_cap_share_one_name():
 
 def test_path_parameters_are_decoded():
     assert path_parameters("GET /u/{name}/{id}", "/u/a%20b/7?x=1") == {"name": "a b", "id": "7"}
+
+
+def words(count):
+    return ["".join(letters) for letters in product("xyzw", repeat=5)][:count]
+
+
+def test_a_segment_with_many_values_collapses_but_a_busy_one_keeps_its_name():
+    namer = OperationNamer()
+    for _ in range(50):
+        namer.name("GET", "/users/me")
+    names = [namer.name("GET", f"/users/{name}/posts") for name in words(100)]
+
+    assert set(names[30:]) == {"GET /users/{id}/posts"}
+    assert {namer.renames.get(name, name) for name in names} == {"GET /users/{id}/posts"}
+    assert namer.name("GET", "/users/me") == "GET /users/me"
+    assert namer.name("PUT", "/users/ann") == "PUT /users/{id}"
+
+
+def test_an_api_with_many_fixed_names_keeps_them():
+    namer, rng = OperationNamer(), random.Random(0)
+    names = {namer.name("GET", f"/api/{rng.choice(words(40))}") for _ in range(2000)}
+    assert len(names) == 40

@@ -36,8 +36,12 @@ class Sources:
 
     folder: Path
     files: list[Path] = field(default_factory=list)
+    portable: bool = False
+    """The files will be copied into containers, where an absolute path leads nowhere."""
 
     def find(self, name: str) -> Path:
+        if self.portable and Path(name).is_absolute():
+            raise ValueError("in a compose stack, write this path relative to this file")
         path = self.folder / name
         if not path.is_file():
             raise ValueError(f"there is no file {path}. Paths start at this file's folder")
@@ -190,6 +194,14 @@ class Config(_Section):
         BeforeValidator(_or_empty),
     ] = {}
     checks: Annotated[list[Check], BeforeValidator(_as_list)] = []
+
+    @property
+    def service_names(self) -> set[str]:
+        return {*self.services, *(check.service for check in self.checks)}
+
+    def service(self, name: str) -> ServiceConfig:
+        named = (config for key, config in self.services.items() if key.lower() == name.lower())
+        return next(named, ServiceConfig())
 
 
 def load_config(path: Path, sources: Sources | None = None) -> Config:

@@ -23,6 +23,7 @@ class Rule(msgspec.Struct, omit_defaults=True):
     delay_ms: float | None = None
     jitter_ms: float | None = None
     status: int | None = None
+    grpc_status: str | None = None
 
 
 decode_rule = msgspec.json.Decoder(Rule).decode

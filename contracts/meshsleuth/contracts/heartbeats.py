@@ -1,11 +1,20 @@
 """What a sidecar says about itself, once a second."""
 
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
 INTERVAL_S: Final = 1.0
 SILENT_AFTER_S: Final = 5.0
+READY_LINE: Final = "The sidecar is running."
+"""The attacher waits for this in a sidecar's log, which works without Redis."""
+
+
+class Unseen(NamedTuple):
+    """A connection that goes past the sidecar."""
+
+    local: str
+    remote: str
 
 
 class Heartbeat(msgspec.Struct):
@@ -20,13 +29,12 @@ class Heartbeat(msgspec.Struct):
     """The first version that included this sidecar."""
     version: int = 0
     """The version that it acts on. This is how a rule is confirmed."""
-    calls: int = 0
     queued_records: int = 0
     dropped_records: int = 0
     unparsed_connections: int = 0
-
-    def may_call(self, service: str) -> bool:
-        return service in self.callees
+    transparent: bool = False
+    container: str | None = None
+    unseen: list[Unseen] = []
 
 
 decode_heartbeat = msgspec.json.Decoder(Heartbeat).decode

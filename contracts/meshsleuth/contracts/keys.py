@@ -17,6 +17,10 @@ LAST_SEEN: Final = f"{_CONTROL}:last-seen"
 RULES: Final = f"{_CONTROL}:rules"
 FAULTS: Final = f"{_CONTROL}:faults"
 """Every fault, ended ones too. Sidecars read only `RULES`."""
+DIRECTORY: Final = f"{_CONTROL}:directory"
+ATTACHER_ALIVE: Final = f"{_CONTROL}:attacher-alive"
+RENAMES: Final = f"{_CONTROL}:renames"
+"""From `SERVICE OPERATION` to the name that the operation has had since a segment collapsed."""
 
 
 def matched(fault_id: str) -> str:
@@ -41,6 +45,9 @@ class PartitionKeys:
 
     def tallies(self, width_s: int) -> str:
         return f"{self._prefix}:tallies:{width_s}"
+
+    def samples(self, service: str) -> str:
+        return f"{self._prefix}:samples:{service}"
 
     def shelf(self, name: str) -> str:
         return f"{self._prefix}:shelf:{name}"

@@ -70,7 +70,21 @@ class Amendment(msgspec.Struct, array_like=True, tag=2, gc=False):
     """The parent of the service's own span, which is the call's id if we wrote `traceparent`."""
 
 
-type Record = Call | Amendment
+class Sample(msgspec.Struct, array_like=True, tag=3):
+    """About a second of one service, as one sidecar saw it."""
+
+    service: str
+    source: str
+    at_s: float
+    """The middle of that second."""
+    span_s: float
+    calls: int
+    failed: int
+    latencies: dict[int, int]
+    resources: dict[str, float]
+
+
+type Record = Call | Amendment | Sample
 
 
 class Batch(msgspec.Struct, array_like=True):

@@ -40,6 +40,12 @@ redis.call('INCRBY', KEYS[2], string.len(ARGV[1]))
 return 1
 """
 
+_SIGN_OFF_LUA = f"""{BUMP_LUA}
+local was_there = redis.call('ZREM', KEYS[2], ARGV[1]) + redis.call('HDEL', KEYS[3], ARGV[1])
+redis.call('HDEL', KEYS[4], ARGV[1])
+if was_there > 0 then bump() end
+"""
+
 
 def connect(url: str) -> Redis:
     """Make a client that never retries: a repeated commit or claim would count twice."""
@@ -78,6 +84,12 @@ async def now_s(redis: Redis) -> float:
 async def bump_version(redis: Redis) -> int:
     """Make every sidecar read the rules again, and return the version that they will confirm."""
     return int(await redis.eval(f"{BUMP_LUA} return bump()", 1, keys.VERSION))
+
+
+async def sign_off(redis: Redis, instance: str) -> None:
+    """Take a sidecar off the roster, so that it is neither sent our header nor taken for silent."""
+    names = (keys.VERSION, keys.ALIVE, keys.HEARTBEATS, keys.LAST_SEEN)
+    await redis.eval(_SIGN_OFF_LUA, len(names), *names, instance)
 
 
 async def append_batches(redis: Redis, batches: Mapping[int, Batch]) -> list[int]:

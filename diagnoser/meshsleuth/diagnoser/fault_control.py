@@ -13,7 +13,7 @@ from meshsleuth.contracts import keys, store
 from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, Rule
 from meshsleuth.diagnoser.fault_specs import Fault, FaultSpec
-from meshsleuth.diagnoser.sidecars import Sidecar, read_sidecars
+from meshsleuth.diagnoser.sidecars import Fleet, read_fleet
 
 CONFIRM_S = 3.0
 MAX_ACTIVE = 100
@@ -42,7 +42,7 @@ class FaultControl:
         self._redis = redis
 
     async def create(self, spec: FaultSpec, warning: str | None) -> Fault:
-        concerned = _concerned(spec, await read_sidecars(self._redis))
+        concerned = _concerned(spec, await read_fleet(self._redis))
         if await self._tidy() >= MAX_ACTIVE:
             raise UserError(f"{MAX_ACTIVE} faults are active, which is the limit. Clear some.")
         # Ids sort by age, which is also the order in which sidecars apply rules.
@@ -119,7 +119,7 @@ class FaultControl:
         return len(faults) - len(ended)
 
     async def _speaking(self) -> set[str]:
-        sidecars = await read_sidecars(self._redis)
+        sidecars = (await read_fleet(self._redis)).sidecars
         return {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state != "silent"}
 
     async def _announce(self, instances: set[str], patience_s: float) -> set[str]:
@@ -130,7 +130,7 @@ class FaultControl:
         """Return the sidecars that have not confirmed in time. One that signed off is excused."""
         give_up = time.monotonic() + wait_s
         while True:
-            beats = [sidecar.heartbeat for sidecar in await read_sidecars(self._redis)]
+            beats = [sidecar.heartbeat for sidecar in (await read_fleet(self._redis)).sidecars]
             missing = instances & {beat.instance for beat in beats if beat.version < version}
             if not missing or time.monotonic() > give_up:
                 return missing
@@ -153,12 +153,15 @@ def _begin(
     return fault, msgspec.json.encode(rule)
 
 
-def _concerned(spec: FaultSpec, sidecars: list[Sidecar]) -> set[str]:
+def _concerned(spec: FaultSpec, fleet: Fleet) -> set[str]:
     """Return the sidecars that would apply the fault. None at all is an error, not a success."""
+    sidecars = fleet.sidecars
     beats = [sidecar.heartbeat for sidecar in sidecars]
-    known = ", ".join(sorted({name for b in beats for name in (b.service, *b.callees)})) or "none"
-    own = {beat.instance for beat in beats if beat.service == spec.service and beat.listens}
-    callers = [beat for beat in beats if beat.may_call(spec.service)]
+    services = {name for beat in beats for name in (beat.service, *beat.callees)}
+    services |= {container.service for container in fleet.containers}
+    known = ", ".join(sorted(services)) or "none"
+    own = {b.instance for b in beats if b.service == spec.service and (b.listens or b.transparent)}
+    callers = [b for b in beats if spec.service in (services if b.transparent else b.callees)]
     if not own and not callers:
         raise UserError(f"service: no sidecar sees {spec.service!r}. Known services: {known}.")
     named = {beat.instance for beat in callers if spec.caller in (None, beat.service)}

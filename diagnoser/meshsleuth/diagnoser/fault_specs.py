@@ -3,11 +3,16 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from meshsleuth.contracts.grpc_codes import error_name
 from meshsleuth.contracts.names import operation_name, service_name
 
-_FIELDS_OF_KIND = {"delay": ("delay_ms", "jitter_ms"), "abort": ("status",), "reset": ()}
+_FIELDS_OF_KIND = {
+    "delay": ("delay_ms", "jitter_ms"),
+    "abort": ("status", "grpc_status"),
+    "reset": (),
+}
 _HOUR_MS = 3_600_000
 
 
@@ -25,6 +30,9 @@ class FaultSpec(BaseModel):
     delay_ms: float | None = Field(None, ge=0, le=_HOUR_MS)
     jitter_ms: float | None = Field(None, ge=0, le=_HOUR_MS, description="Uniform, either way.")
     status: int | None = Field(None, ge=200, le=599, description="503 by default.")
+    grpc_status: Annotated[str, BeforeValidator(error_name)] | None = Field(
+        None, description="Such as UNAVAILABLE. Then only gRPC calls are hit."
+    )
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -36,7 +44,9 @@ class FaultSpec(BaseModel):
             raise ValueError("delay_ms: a delay needs a length. Add it")
         if self.kind == "abort" and (self.operation or "").startswith("tcp "):
             raise ValueError("kind: a byte stream has no status to abort with. Use 'reset'")
-        if self.kind == "abort":
+        if self.status and self.grpc_status:
+            raise ValueError("grpc_status: a gRPC error comes with status 200. Remove 'status'")
+        if self.kind == "abort" and not self.grpc_status:
             self.status = self.status or 503
         return self
 

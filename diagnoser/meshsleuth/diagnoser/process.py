@@ -32,7 +32,9 @@ _REDIS_PATIENCE_S = 3.0
 class Settings:
     listen: Address
     redis_url: str
-    allowed_hosts: Sequence[str] = ()
+    allowed_hosts: Sequence[str]
+    published_on: str
+    """Differs from `listen` in a container, whose port Docker publishes."""
 
 
 def run(settings: Settings) -> None:
@@ -42,7 +44,7 @@ def run(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     async with store.connect(settings.redis_url) as redis:
         await _check_store(redis, settings.redis_url)
-        app = make_app(redis, guard(ensure_token(), settings.listen.host, settings.allowed_hosts))
+        app = make_app(redis, guard(ensure_token(), settings.published_on, settings.allowed_hosts))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:

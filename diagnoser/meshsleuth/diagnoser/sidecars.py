@@ -1,4 +1,4 @@
-"""Which sidecars exist, going by their heartbeats."""
+"""Which sidecars exist, going by their heartbeats, and which containers they should cover."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,52 +6,76 @@ from typing import Literal
 from redis.asyncio import Redis
 
 from meshsleuth.contracts import keys
+from meshsleuth.contracts.directory import Container, decode_directory
 from meshsleuth.contracts.heartbeats import SILENT_AFTER_S, Heartbeat, decode_heartbeat
 
 FORGET_AFTER_S = 15 * 60
 _INTRODUCTION_S = 3.0
+
+type SidecarState = Literal["joining", "live", "silent"]
 
 
 @dataclass(frozen=True)
 class Sidecar:
     heartbeat: Heartbeat
     seen_s: float
-    state: Literal["joining", "live", "silent"]
+    state: SidecarState
     """`joining` until all the others know of it, since only then are transactions whole."""
 
 
-async def read_sidecars(redis: Redis) -> list[Sidecar]:
+@dataclass(frozen=True)
+class Fleet:
+    sidecars: list[Sidecar]
+    containers: list[Container]
+    attacher: Literal["live", "silent"] | None
+
+    def silent_services(self, until_s: float) -> list[str]:
+        names = {
+            sidecar.heartbeat.service
+            for sidecar in self.sidecars
+            if sidecar.state == "silent" and sidecar.seen_s < until_s
+        }
+        heard = {sidecar.heartbeat.container for sidecar in self.sidecars}
+        bare = (c for c in self.containers if c.state == "running" and c.id not in heard)
+        return sorted(names | {container.service for container in bare if not container.skipped})
+
+
+async def read_fleet(redis: Redis) -> Fleet:
     pipeline = redis.pipeline(transaction=False)
     pipeline.time()
     pipeline.hgetall(keys.LAST_SEEN)
     pipeline.hgetall(keys.HEARTBEATS)
-    (seconds, microseconds), last_seen, heartbeats = await pipeline.execute()
+    pipeline.get(keys.DIRECTORY)
+    pipeline.exists(keys.ATTACHER_ALIVE)
+    (seconds, microseconds), last_seen, heartbeats, directory, alive = await pipeline.execute()
     now_s = seconds + microseconds / 1e6
+    containers = decode_directory(directory).containers
+    running = {container.id for container in containers if container.state == "running"}
     heard = [
         (decode_heartbeat(heartbeat), int(last_seen[instance]) / 1000)
         for instance, heartbeat in sorted(heartbeats.items())
         if instance in last_seen
     ]
     speaking = [beat for beat, seen_s in heard if now_s - seen_s <= SILENT_AFTER_S]
+    # Versions follow the clock, which bounds the wait for a sidecar that has just died.
     known_to_all = min((beat.version for beat in speaking if beat.joined), default=0)
+    introduced = max(known_to_all, (now_s - _INTRODUCTION_S) * 1000)
+
+    def is_missed(beat: Heartbeat, seen_s: float) -> bool:
+        if beat.container:
+            return beat.container in running
+        return not any(b.service == beat.service and b.joined > seen_s * 1000 for b in speaking)
+
     sidecars = []
     for beat, seen_s in heard:
         if now_s - seen_s <= SILENT_AFTER_S:
-            # Versions follow the clock, which bounds the wait for a sidecar that has just died.
-            introduced = max(known_to_all, (now_s - _INTRODUCTION_S) * 1000)
-            state: Literal["live", "joining"] = (
-                "live" if 0 < beat.joined <= introduced else "joining"
+            sidecars.append(
+                Sidecar(beat, seen_s, "live" if 0 < beat.joined <= introduced else "joining")
             )
-            sidecars.append(Sidecar(beat, seen_s, state))
         elif now_s - seen_s > FORGET_AFTER_S:
             pipeline.hdel(keys.HEARTBEATS, beat.instance)
             pipeline.hdel(keys.LAST_SEEN, beat.instance)
-        elif not any(b.service == beat.service and b.joined > seen_s * 1000 for b in speaking):
+        elif is_missed(beat, seen_s):
             sidecars.append(Sidecar(beat, seen_s, "silent"))
     await pipeline.execute()
-    return sidecars
-
-
-def silent_services(sidecars: list[Sidecar], until_s: float) -> list[str]:
-    silent = (s for s in sidecars if s.state == "silent" and s.seen_s < until_s)
-    return sorted({sidecar.heartbeat.service for sidecar in silent})
+    return Fleet(sidecars, containers, None if not directory else "live" if alive else "silent")

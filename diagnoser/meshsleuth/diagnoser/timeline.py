@@ -15,6 +15,7 @@ from typing import Final, NamedTuple
 from redis.asyncio import Redis
 
 from meshsleuth.contracts.keys import PARTITION_KEYS
+from meshsleuth.diagnoser.renames import Renames, read_renames
 from meshsleuth.diagnoser.tallies import Tally, add_up
 
 RETENTION_S: Final = {1: 30 * 60, 10: 3 * 3600, 60: 86400, 600: 7 * 86400}
@@ -39,6 +40,7 @@ class Window:
     start_s: int
     end_s: int
     tally: Tally
+    renames: Renames
     lag_s: float
     """How much of the window's end has not been read from the streams yet."""
 
@@ -82,4 +84,6 @@ async def read_window(redis: Redis, start_s: float, end_s: float, now_s: float) 
     buckets = [bucket for reply in await pipeline.execute() for bucket in reply]
     read_until = min(state[0] for state in states) or now_s
     lag_s = max(0.0, min(end, now_s) - read_until)
-    return Window(start, end, await asyncio.to_thread(add_up, buckets), lag_s)
+    renames = await read_renames(redis)
+    tally = await asyncio.to_thread(lambda: renames.in_tally(add_up(buckets)))
+    return Window(start, end, tally, renames, lag_s)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from meshsleuth.contracts.addresses import Address
 from meshsleuth.contracts.records import Link
@@ -23,8 +23,23 @@ class Leg:
 
     inbound: bool
     service: str
-    """The callee."""
+    """The callee. Empty until the directory or the first request names it."""
     upstream: Address
+    peer: str | None = None
+    """In transparent mode, the address of the other container or host."""
+    source: Address | None = None
+    """Our own end of the connection to the upstream."""
+    roster: object = None
+    """The roster that the next two were read from."""
+    meshed: bool = False
+    """The other end has a sidecar."""
+    caller: str | None = None
+
+
+class Callee(NamedTuple):
+    service: str
+    operation: str
+    port: int
 
 
 class Message:
@@ -60,6 +75,9 @@ class OpenCall:
     traceparent: bytes | None = None
     own_trace: str | None = None
     """The trace that the callee started for this request."""
+    callees: dict[str, Callee] | None = None
+    child_failed = False
+    is_health_check = False
     covered = False
     """The callee has a sidecar, and this is not it."""
 

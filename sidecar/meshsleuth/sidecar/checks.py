@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 MAX_RUNNING = 64
 """Probes and Python checks under way at once. Past this they are skipped, not queued."""
 _PYTHON_TIMEOUT_S = 5.0
-_NOT_THE_BODY = r"(?!\.(?:status|headers|method|path|params|query|duration_ms)\b)"
+_NOT_THE_BODY = r"(?!\.(?:status|grpc_status|headers|method|path|params|query|duration_ms)\b)"
 
 
 class Judgement(NamedTuple):
@@ -59,7 +59,7 @@ class CompiledCheck:
             self.reads_response and "body" not in response
         ):
             raise CannotRunError
-        has_content = response["status"] // 100 == 2 and response["status"] != 204
+        has_content = (response["status"] or 0) // 100 == 2 and response["status"] != 204
         if self._validator and has_content and request["method"] != "HEAD":
             try:
                 error = next(self._validator.iter_errors(response["body"]), None)
@@ -107,7 +107,11 @@ class Checker:
     def scope_of(self, call: OpenCall, duration_ms: float) -> View:
         assert call.request
         assert call.response
-        response = {"status": call.status, "duration_ms": duration_ms}
+        response = {
+            "status": call.status,
+            "grpc_status": call.grpc_status,
+            "duration_ms": duration_ms,
+        }
         return {
             "request": request_view(call, call.request),
             "response": response | message_view(call.response),

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from meshsleuth.contracts.faults import Rule
 from meshsleuth.sidecar.calls import OpenCall
 
+ABORT_TEXT = b"fault injected by meshsleuth"
+
 type Claim = Callable[[Rule], Awaitable[int | None]]
 """Take a number in the queue for a rule's `max_count` places, or None if Redis does not say."""
 
@@ -33,6 +35,7 @@ class ActiveRule:
             and rule.operation in (None, call.operation)
             and rule.caller in (None, call.caller)
             and not (rule.kind == "abort" and call.protocol == "tcp")
+            and (rule.grpc_status is None or call.protocol == "grpc")
             and self._choices.random() * 100 < rule.percent
         )
 
@@ -60,7 +63,7 @@ class Faults:
         return [active for active in self.active.values() if active.hits(call)]
 
     async def apply(self, call: OpenCall, candidates: list[ActiveRule]) -> Rule | None:
-        """Return the abort or reset that ends the call, or set the delay of its answer."""
+        """Return the abort or reset that ends the call, if any, and set its delay."""
         ending = None
         for active in candidates:
             rule = active.rule
@@ -72,8 +75,6 @@ class Faults:
                 call.delay_s += active.draw_delay_s()
             else:
                 ending = rule
-        if ending:
-            await serve_delay(call)
         return ending
 
     async def _has_room(self, active: ActiveRule) -> bool:

@@ -1,13 +1,49 @@
-"""Find the inbound request that caused an outbound call."""
+"""Find the inbound request that caused an outbound call.
 
-from collections import deque
+An id that the call carries decides. Without one, the parent is a guess among the requests in
+flight. A service may also drop our id and start a trace of its own for each request: that id
+becomes the request's alias, so only its first call needs a guess.
+"""
 
-from meshsleuth.contracts.records import Link
+import math
+from collections import Counter, deque
+from dataclasses import dataclass
+from itertools import islice
+
+from meshsleuth.contracts.records import BACKGROUND, Link
 from meshsleuth.sidecar.calls import OpenCall
 
 REMEMBER_S = 20.0
 """How long after its response a request can still cause calls that carry its id."""
 _MAX_REMEMBERED = 2048
+_CANDIDATES = 64
+_LEAF_AFTER = 20
+"""An operation that was answered this often with no call of its own is taken to make none."""
+
+
+@dataclass(slots=True)
+class _Rhythm:
+    """The calls to one operation, since the first that came with no request in flight."""
+
+    since: float
+    busy_s_before: float
+    last_beat: float
+    period_s: float = 0.0
+    while_idle: int = 0
+    while_busy: int = 0
+
+    def is_timer(self, now: float, busy_s: float) -> bool:
+        """A timer fires no more often while requests are in flight than while none is."""
+        self.while_busy += 1
+        busy_s -= self.busy_s_before
+        if self.while_idle < 2:
+            return False
+        expected = 1.2 * busy_s * self.while_idle / max(now - self.since - busy_s, 1e-3)
+        on_beat = abs(now - self.last_beat - self.period_s) < 0.1 * self.period_s
+        return self.while_busy <= expected + max(2 * math.sqrt(expected), 2 * on_beat)
+
+    def beat(self, now: float) -> None:
+        self.period_s, self.last_beat = now - self.last_beat, now
 
 
 class Linker:
@@ -15,46 +51,98 @@ class Linker:
         # Dictionaries stand in for ordered sets.
         self._in_flight: dict[OpenCall, None] = {}
         self._by_id: dict[str, dict[OpenCall, None]] = {}
-        self._answered: deque[OpenCall] = deque()
+        self._answered: deque[tuple[float, OpenCall]] = deque()
+        self._forwarders: set[str] = set()
+        self._childless: Counter[str] = Counter()
+        self._callers: set[str] = set()
+        self._rhythms: dict[tuple[str, str], _Rhythm] = {}
+        self._busy_s = self._busy_since = 0.0
 
     def enter(self, request: OpenCall) -> None:
+        if not self._in_flight:
+            self._busy_since = request.started
         self._in_flight[request] = None
         for trace in request.carried_ids:
             self._by_id.setdefault(trace, {})[request] = None
 
-    def leave(self, request: OpenCall) -> None:
+    def leave(self, request: OpenCall, now: float) -> None:
         del self._in_flight[request]
-        self._answered.append(request)
+        if not self._in_flight:
+            self._busy_s += now - self._busy_since
+        if request.children:
+            self._callers.add(request.operation)
+        else:
+            self._childless[request.operation] += 1
+        self._answered.append((now, request))
         if len(self._answered) > _MAX_REMEMBERED:
-            self._forget(self._answered.popleft())
+            self._forget(self._answered.popleft()[1])
 
     def parent_of(
-        self, ids: tuple[str, ...], traceparent: bytes | None, now: float
+        self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None
     ) -> tuple[OpenCall | None, Link]:
-        while self._answered and (self._answered[0].ended or now) < now - REMEMBER_S:
-            self._forget(self._answered.popleft())
+        now = call.started
+        while self._answered and self._answered[0][0] < now - REMEMBER_S:
+            self._forget(self._answered.popleft()[1])
         for trace in ids:
             if trace in self._by_id:
-                return self._among_carriers(self._by_id[trace], traceparent)
-        return next(reversed(self._in_flight), None), "inferred"
+                parent, sure = self._among_carriers(self._by_id[trace], traceparent)
+                if trace == parent.own_trace:
+                    return parent, "inferred"
+                self._forwarders.add(parent.operation)
+                return parent, "header" if sure else "inferred"
+        if self._is_unprompted(call):
+            return None, "inferred"
+        return self._guess(ids[0] if ids else None, traceparent is not None), "inferred"
 
     def _among_carriers(
         self, carriers: dict[OpenCall, None], traceparent: bytes | None
-    ) -> tuple[OpenCall, Link]:
+    ) -> tuple[OpenCall, bool]:
         if len(carriers) == 1:
-            return next(iter(carriers)), "header"
+            return next(iter(carriers)), True
         # Several requests share the trace id. A service that copies the header tells them apart.
         waiting = [request for request in self._in_flight if request in carriers]
         copied = [request for request in waiting if request.traceparent == traceparent]
         candidates = copied or waiting or [next(reversed(carriers))]
         sure = all(request.root == candidates[0].root for request in candidates)
         # Twins arrive together and call together, so each gets its share of the calls.
-        parent = min(candidates, key=lambda request: request.children)
-        return parent, "header" if sure else "inferred"
+        return min(candidates, key=lambda request: request.children), sure
+
+    def _is_unprompted(self, call: OpenCall) -> bool:
+        now, key = call.started, (call.leg.service, call.operation)
+        rhythm = self._rhythms.get(key)
+        if not self._in_flight:
+            if rhythm is None:
+                self._rhythms[key] = _Rhythm(now, self._busy_s, now)
+                return True
+            rhythm.while_idle += 1
+        elif rhythm is None or not rhythm.is_timer(now, self._busy_s + now - self._busy_since):
+            return False
+        rhythm.beat(now)
+        return True
+
+    def _guess(self, own_trace: str | None, traced: bool) -> OpenCall | None:
+        newest_first = list(islice(reversed(self._in_flight), _CANDIDATES))
+        if traced:
+            # An operation that passes its trace on would not start another.
+            newest_first = [r for r in newest_first if r.operation not in self._forwarders]
+        likely = [request for request in newest_first if self._makes_calls(request)] or newest_first
+        unclaimed = [request for request in likely if request.own_trace is None]
+        if not (own_trace and unclaimed):
+            return likely[0] if likely else None
+        # Each request starts one trace, and the one that has waited longest is next.
+        parent = unclaimed[-1]
+        parent.own_trace = own_trace
+        self._by_id[own_trace] = {parent: None}
+        return parent
+
+    def _makes_calls(self, request: OpenCall) -> bool:
+        operation = request.operation
+        is_leaf = operation not in self._callers and self._childless[operation] >= _LEAF_AFTER
+        return not (is_leaf or request.flags & BACKGROUND)
 
     def _forget(self, request: OpenCall) -> None:
-        for trace in request.carried_ids:
-            carriers = self._by_id.get(trace, {})
-            carriers.pop(request, None)
-            if not carriers:
-                self._by_id.pop(trace, None)
+        for trace in (*request.carried_ids, request.own_trace or ""):
+            if (carriers := self._by_id.get(trace)) is not None:
+                carriers.pop(request, None)
+                if not carriers:
+                    del self._by_id[trace]

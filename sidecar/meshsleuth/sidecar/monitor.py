@@ -1,31 +1,24 @@
 """The core that every protocol layer feeds: ids, the oracle, faults and records."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from typing import cast
 
-from meshsleuth.contracts.records import (
-    ABANDONED,
-    BACKGROUND,
-    CALLER_VIEW,
-    DETACHED,
-    PAIRED,
-    Call,
-    Link,
-)
+from meshsleuth.contracts.records import ABANDONED, BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Link
 from meshsleuth.sidecar import trace_ids
-from meshsleuth.sidecar.calls import Leg, OpenCall
+from meshsleuth.sidecar.calls import Callee, Leg, OpenCall, Protocol
 from meshsleuth.sidecar.faults import Faults
+from meshsleuth.sidecar.health_checks import is_health_check
 from meshsleuth.sidecar.linking import Linker
+from meshsleuth.sidecar.operations import grpc_method
 from meshsleuth.sidecar.oracle import Failure, judge_status
-from meshsleuth.sidecar.outbox import Outbox
-from meshsleuth.sidecar.policies import Policy
+from meshsleuth.sidecar.outside_hosts import OutsideHosts
+from meshsleuth.sidecar.policies import Policies, Policy
+from meshsleuth.sidecar.recorder import INHERITED_FLAGS, Recorder
 from meshsleuth.sidecar.roster import Roster
 
 HALF_CLOSE_S = 0.05
 """A FIN this soon after a request is a half-close. A later one is a caller that gave up."""
-_INHERITED = BACKGROUND | DETACHED
 
 type Fields = Mapping[bytes, bytes]
 type Header = tuple[bytes, bytes]
@@ -35,32 +28,40 @@ class Monitor:
     def __init__(
         self,
         service: str,
-        policies: Mapping[str, Policy],
-        outbox: Outbox,
+        policies: Policies,
+        recorder: Recorder,
         faults: Faults,
         clock: Callable[[], float],
     ) -> None:
         self.service = service
+        self.policies = policies
         self.faults = faults
         self.clock = clock
         self.roster = Roster()
+        self.outside_hosts = OutsideHosts()
         self.addons_may_answer = False
         """Then a call may never reach its callee, whose record is not to be missed."""
-        self.calls = 0
         self.unparsed_connections = 0
         self.open: set[OpenCall] = set()
         self.judging: set[asyncio.Task[None]] = set()
-        self._policies = defaultdict(Policy, policies)
-        self._outbox = outbox
+        self._recorder = recorder
         self._linker = Linker()
 
     def begin_request(
-        self, leg: Leg, method: str, target: str, fields: Fields
+        self, leg: Leg, method: str, target: str, fields: Fields, protocol: Protocol = "http"
     ) -> tuple[OpenCall, Header | None]:
         """Open a call. Also return the header, if any, that the request gains on its way."""
-        policy = self._policies[leg.service]
-        operation = policy.namer.name(method, target)
-        call = OpenCall(leg, "http", method, target, operation, self.clock(), policy.deadline_s)
+        policy = self._policy_for(leg, fields.get(b"host", b""))
+        if protocol == "grpc":
+            operation = policy.namer.admit(grpc_method(target))
+        else:
+            operation = policy.namer.name(method, target)
+        call = OpenCall(leg, protocol, method, target, operation, self.clock(), policy.deadline_s)
+        if operation in policy.background or (
+            is_health_check(operation, fields.get(b"user-agent", b""))
+            and operation not in policy.foreground
+        ):
+            call.is_health_check = True
         traceparent = fields.get(trace_ids.TRACEPARENT)
         w3c_id = trace_ids.traceparent_id(traceparent)
         ids = trace_ids.other_ids(fields)
@@ -69,14 +70,14 @@ class Monitor:
         header = None
         if leg.inbound:
             ids = ids or (trace_ids.new_trace_id(),)
-            self._arrive(call, policy, ids, fields.get(trace_ids.MESH_HEADER))
+            self._arrive(call, ids, fields.get(trace_ids.MESH_HEADER))
             if not w3c_id and policy.add_traceparent:
                 # Never the id from our own header, which may rest on a guess.
                 traceparent = trace_ids.make_traceparent(ids[0], call.id)
                 header = (trace_ids.TRACEPARENT, traceparent)
             call.traceparent = traceparent
         else:
-            self._depart(call, policy, ids, traceparent)
+            self._depart(call, ids, traceparent)
             if call.parent:
                 call.parent.children += 1
             if call.covered:
@@ -86,49 +87,60 @@ class Monitor:
             policy.checker.prepare(call)
         return call, header
 
-    def begin_turn(self, leg: Leg) -> OpenCall:
+    def begin_turn(self, leg: Leg, server_name: bytes) -> OpenCall:
         """Open a call for bytes that we cannot read, and that may never get a reply."""
-        policy = self._policies[leg.service]
+        policy = self._policy_for(leg, server_name)
         operation = policy.namer.admit(f"tcp {leg.upstream.port}")
         call = OpenCall(leg, "tcp", "", "", operation, self.clock(), policy.deadline_s)
+        call.is_health_check = operation in policy.background
         if leg.inbound:
-            self._arrive(call, policy, (trace_ids.new_trace_id(),), None)
-            if self.roster.comes_from_sidecar(leg):
+            self._arrive(call, (trace_ids.new_trace_id(),), None)
+            if leg.meshed:
+                # The caller's sidecar records this turn, and applies the rules that name a caller.
                 call.flags |= PAIRED
+                call.caller = None
         else:
-            self._depart(call, policy, (), None)
+            self._depart(call, (), None)
         return call
 
-    def _arrive(
-        self, call: OpenCall, policy: Policy, ids: tuple[str, ...], mesh_header: bytes | None
-    ) -> None:
+    def _policy_for(self, leg: Leg, host: bytes) -> Policy:
+        if leg.roster is not self.roster:
+            self.roster.resolve(leg)
+        if not leg.service:
+            leg.service = self.outside_hosts.name(leg.upstream.host, host)
+        return self.policies[leg.service]
+
+    def _arrive(self, call: OpenCall, ids: tuple[str, ...], mesh_header: bytes | None) -> None:
         if mesh_header and (mesh := trace_ids.read_mesh_header(mesh_header)):
             call.trace, call.root, call.id = mesh.trace, mesh.root, mesh.call
             call.parent_id, call.caller = mesh.parent or None, mesh.caller
             call.link = cast(Link, mesh.link)
-            call.flags = int(mesh.flags) & _INHERITED | PAIRED
+            call.flags = int(mesh.flags) & INHERITED_FLAGS | PAIRED
         else:
             call.trace = ids[0]
             call.root = call.id = trace_ids.new_call_id()
-            if call.operation in policy.background:
+            call.caller = call.leg.caller
+            if call.is_health_check:
                 call.flags = BACKGROUND
         call.carried_ids = ids
         self._linker.enter(call)
         self.open.add(call)
 
-    def _depart(
-        self, call: OpenCall, policy: Policy, ids: tuple[str, ...], traceparent: bytes | None
-    ) -> None:
+    def _depart(self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None) -> None:
+        leg = call.leg
         call.id = trace_ids.new_call_id()
         call.caller = self.service
-        call.covered = self.roster.covers(call.leg)
-        parent, link = self._linker.parent_of(ids, traceparent, call.started)
-        if parent and not (link == "inferred" and call.operation in policy.background):
+        call.covered = leg.meshed
+        parent, link = self._linker.parent_of(call, ids, traceparent)
+        if parent and not (link == "inferred" and call.is_health_check):
             call.trace, call.root = parent.trace, parent.root
             call.parent, call.parent_id, call.link = parent, parent.id, link
-            call.flags = CALLER_VIEW | parent.flags & _INHERITED
+            call.flags = CALLER_VIEW | parent.flags & INHERITED_FLAGS
             if parent.ended is not None:
                 call.flags |= DETACHED
+            if leg.peer:
+                parent.callees = parent.callees or {}
+                parent.callees[leg.service] = Callee(leg.service, call.operation, leg.upstream.port)
         else:
             call.trace, call.root = ids[0] if ids else trace_ids.new_trace_id(), call.id
             call.flags = CALLER_VIEW | BACKGROUND
@@ -151,7 +163,7 @@ class Monitor:
 
     def caller_left(self, call: OpenCall) -> None:
         """A caller that drops a response which has begun is no failure of the service."""
-        if call.status is not None:
+        if call.status is not None or call.streaming:
             self.answered(call)
         elif call.protocol == "tcp" and not self._someone_waits_for(call):
             self.discard(call)
@@ -160,9 +172,13 @@ class Monitor:
             self.unanswered(call, f"the caller gave up after {waited_ms:.0f} ms", abandoned=True)
 
     def discard(self, call: OpenCall) -> None:
-        """Forget bytes that turned out to expect no reply."""
-        if self._close(call) and call.children:
+        """Forget what turned out to be no call, such as bytes that expect no reply."""
+        if not self._close(call):
+            return
+        if call.children:
             self._record(call, None)
+        elif call.parent and call.protocol != "tcp":
+            call.parent.children -= 1
 
     def enforce_deadlines(self) -> None:
         now = self.clock()
@@ -188,11 +204,11 @@ class Monitor:
         call.ended = self.clock()
         self.open.remove(call)
         if call.leg.inbound:
-            self._linker.leave(call)
+            self._linker.leave(call, call.ended)
         return True
 
     def _check(self, call: OpenCall) -> Awaitable[object] | None:
-        checker = self._policies[call.leg.service].checker
+        checker = self.policies[call.leg.service].checker
         assert checker
         assert call.ended is not None
         scope = checker.scope_of(call, (call.ended - call.started) * 1000)
@@ -210,43 +226,4 @@ class Monitor:
         return task if any(check.source.state for check in call.checks) else None
 
     def _record(self, call: OpenCall, failure: Failure | None, skipped: int = 0) -> None:
-        assert call.ended is not None
-        self.calls += 1
-        parent = call.parent
-        if call.protocol == "tcp":
-            if parent:
-                parent.children += 1
-            if call.flags & PAIRED:
-                # No header ties this view to the caller's, so only the caller's counts, unless
-                # this one is needed as the entry of the calls that it caused.
-                if not call.children:
-                    return
-                call.flags &= ~PAIRED
-        given = call.carried_ids
-        self._outbox.add(
-            call.trace,
-            Call(
-                call.trace,
-                call.root,
-                call.id,
-                call.parent_id,
-                call.link,
-                call.flags,
-                call.leg.service,
-                call.operation,
-                call.caller,
-                call.ended,
-                (call.ended - call.started) * 1000,
-                call.status,
-                failure and failure.phase,
-                failure and failure.reason,
-                call.children,
-                (call.started - parent.started) * 1000 if parent else None,
-                given[:1] if given and given[0] != call.trace else (),
-                skipped,
-                call.faults,
-                call.grpc_status,
-            ),
-        )
-        # The linker remembers answered requests, which must not keep their messages alive.
-        call.request = call.response = call.parent = None
+        self._recorder.record(call, failure, skipped, self.roster)

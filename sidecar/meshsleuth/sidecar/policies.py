@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from meshsleuth.sidecar.checks import Checker
 
 DEFAULT_DEADLINE_S = 30.0
-_NAMED_PLACEHOLDER = re.compile(r"\{(?!id\}|other\})")
 
 
 @dataclass(slots=True)
@@ -25,26 +23,36 @@ class Policy:
     background: frozenset[str] = frozenset()
     add_traceparent: bool = True
     checker: Checker | None = None
+    foreground: frozenset[str] = frozenset()
+    """Operations that the configuration names as ordinary ones, whatever they look like."""
 
 
-def policies_from(
-    config: Config, is_relevant: Callable[[str], bool], clock: Callable[[], float]
-) -> dict[str, Policy]:
-    from meshsleuth.contracts.config import ServiceConfig
-    from meshsleuth.sidecar.checks import Checker
+class Policies(dict[str, Policy]):
+    """By service. The configuration may spell a service's name in any letter case."""
 
-    policies = {}
-    for name in filter(is_relevant, {*config.services, *(c.service for c in config.checks)}):
-        service = config.services.get(name, ServiceConfig())
-        checks = [check for check in config.checks if check.service == name]
-        # Only a route gives a placeholder a name, so a check that uses one implies that route.
-        named = [check.operation or "" for check in checks] + service.background
-        implied = filter(_NAMED_PLACEHOLDER.search, named)
-        policies[name] = Policy(
-            OperationNamer([*service.routes, *service.openapi, *implied]),
-            service.deadline or DEFAULT_DEADLINE_S,
-            frozenset(service.background),
-            service.add_traceparent,
-            Checker(checks, clock) if checks else None,
-        )
-    return policies
+    def __init__(self) -> None:
+        self._configured: dict[str, Policy] = {}
+
+    def __missing__(self, service: str) -> Policy:
+        policy = self[service] = self._configured.get(service.lower()) or Policy()
+        return policy
+
+    def configure(
+        self, config: Config, only: Iterable[str] | None, clock: Callable[[], float]
+    ) -> None:
+        from meshsleuth.sidecar.checks import Checker
+
+        for name in map(str.lower, config.service_names if only is None else only):
+            service = config.service(name)
+            checks = [check for check in config.checks if check.service.lower() == name]
+            checked = [check.operation for check in checks if check.operation]
+            # `{id}` needs no route. Any other operation that the file names must exist as written.
+            implied = [op for op in (*checked, *service.background) if "{id}" not in op]
+            self._configured[name] = Policy(
+                OperationNamer([*service.routes, *service.openapi, *implied]),
+                service.deadline or DEFAULT_DEADLINE_S,
+                frozenset(service.background),
+                service.add_traceparent,
+                Checker(checks, clock) if checks else None,
+                frozenset([*service.routes, *checked]),
+            )

@@ -14,23 +14,30 @@ import uvloop
 from mitmproxy.master import Master
 
 from meshsleuth.contracts.addresses import cannot_listen
-from meshsleuth.contracts.heartbeats import Heartbeat
+from meshsleuth.contracts.heartbeats import READY_LINE, Heartbeat
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.faults import Faults
+from meshsleuth.sidecar.interception import Interception
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.outbox import Outbox
-from meshsleuth.sidecar.policies import Policy, policies_from
+from meshsleuth.sidecar.policies import Policies
 from meshsleuth.sidecar.proxy.choice import LayerChooser
-from meshsleuth.sidecar.proxy.handler import Engine
+from meshsleuth.sidecar.proxy.handler import BACKLOG, Engine
+from meshsleuth.sidecar.recorder import Recorder
+from meshsleuth.sidecar.resources import ContainerMeter, Meter, ProcessTreeMeter
+from meshsleuth.sidecar.roster import Roster
 from meshsleuth.sidecar.settings import Port, Settings
 from meshsleuth.sidecar.trace_ids import new_call_id
+from meshsleuth.sidecar.traffic import Traffic
 from meshsleuth.sidecar.uplink import Uplink
 
 logger = logging.getLogger(__name__)
 
-DRAIN_S = 2.0
+DRAIN_S = 10.0
+_YOUNG_CONNECTION_S = 1.0
+_WORD_TRAVELS_S = 0.2
 _DEADLINE_SWEEP_S = 0.1
-_BACKLOG = 4096
+_UNSEEN_SCAN_S = 2.0
 
 
 def run(settings: Settings) -> None:
@@ -38,57 +45,146 @@ def run(settings: Settings) -> None:
     with suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10240, hard))
-    uvloop.run(_serve(settings))
+
+    async def serve() -> None:
+        await Sidecar(settings).serve()
+
+    uvloop.run(serve())
 
 
-async def _serve(settings: Settings) -> None:
-    outbox = Outbox(boot=new_call_id())
-    uplink = Uplink(settings.redis_url, _first_heartbeat(settings), outbox)
-    faults = Faults(uplink.claim)
-    monitor = Monitor(settings.service, _policies(settings), outbox, faults, time.monotonic)
-    engine = _engine(settings, monitor)
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+class Sidecar:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._heartbeat = _first_heartbeat(settings)
+        self._outbox = Outbox(boot=new_call_id())
+        self._uplink = Uplink(settings.redis_url, self._heartbeat, self._outbox)
+        self._traffic = Traffic(settings.service, self._outbox.boot, time.monotonic())
+        self._meter = _meter(settings)
+        self._monitor = Monitor(
+            settings.service,
+            _policies(settings),
+            Recorder(self._outbox, self._traffic),
+            Faults(self._uplink.claim),
+            time.monotonic,
+        )
+        self._engine = _engine(settings, self._monitor)
+        # Last, since from here on the container's connections wait for us.
+        self._interception = Interception(settings.service) if settings.transparent else None
 
-    listeners = [await _listen(engine, settings.service, port) for port in settings.ports]
-    # `Master.run` would only add an eager task factory, which uvloop does not support.
-    await engine.master.running()
-    # What start-up made lives for ever, so collections need not walk it.
-    gc.freeze()
-    logger.info("The sidecar of %s is running.", settings.service)
-    async with asyncio.TaskGroup() as group:
-        chores = [group.create_task(uplink.run(monitor)), group.create_task(_sweep(monitor))]
-        await stop.wait()
+    async def serve(self) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        listeners = [await self._listen(port) for port in self._settings.ports]
+        # `Master.run` would only add an eager task factory, which uvloop does not support.
+        await self._engine.master.running()
+        if self._interception:
+            self._uplink.on_directory = self._interception.redirects.follow
+            self._heartbeat.unseen = self._interception.unseen(())
+            # The first calls should already know who else has a sidecar.
+            await self._uplink.introduce(self._monitor)
+            listeners += await self._interception.listen(self._engine)
+        # What start-up made lives for ever, so collections need not walk it.
+        gc.freeze()
+        logger.info(READY_LINE)
+        async with asyncio.TaskGroup() as group:
+            work = [self._uplink.run(self._monitor), self._sample(), self._list_unseen()]
+            chores = [group.create_task(chore) for chore in work]
+            sweep = group.create_task(self._sweep())
+            await stop.wait()
+            for chore in chores:
+                chore.cancel()
+            await self._withdraw(listeners)
+            sweep.cancel()
+        await self._uplink.close(self._monitor)
+        await self._engine.master.done()
+
+    async def _listen(self, port: Port) -> asyncio.Server:
+        leg = Leg(port.callee is None, port.callee or self._settings.service, port.upstream)
+        try:
+            return await asyncio.get_running_loop().create_server(
+                partial(self._engine.accept, lambda _: leg), *port.listen, backlog=BACKLOG
+            )
+        except OSError as error:
+            raise cannot_listen(port.listen, error) from None
+
+    async def _sweep(self) -> None:
+        """One timer for all deadlines is far cheaper than one for each call."""
+        while True:
+            await asyncio.sleep(_DEADLINE_SWEEP_S)
+            self._monitor.enforce_deadlines()
+
+    async def _sample(self) -> None:
+        while True:
+            # On Redis's whole seconds, so that the samples of all replicas line up.
+            phase = (time.monotonic() + self._uplink.clock_offset_s) % 1
+            await asyncio.sleep(1 - phase if phase < 0.9 else 2 - phase)
+            resources: dict[str, float] = {}
+            samples = list(self._traffic.take_samples(time.monotonic(), resources))
+            if self._meter:
+                resources.update(await asyncio.to_thread(self._meter.read))
+            for sample in samples:
+                self._outbox.add(sample.service, sample)
+
+    async def _list_unseen(self) -> None:
+        while self._interception:
+            await asyncio.sleep(_UNSEEN_SCAN_S)
+            carried = [end for handler in self._engine.connections for end in handler.addresses()]
+            self._heartbeat.unseen = await asyncio.to_thread(self._interception.unseen, carried)
+
+    async def _withdraw(self, listeners: list[asyncio.Server]) -> None:
+        """Step out of the path without failing a request."""
+        monitor = self._monitor
+        monitor.roster = Roster()
+        monitor.faults.active.clear()
+        await self._uplink.sign_off()
+        if self._interception:
+            # The others must stop sending our header before it would reach the application.
+            await asyncio.sleep(_WORD_TRAVELS_S)
+            self._interception.redirects.release()
+            await asyncio.sleep(_YOUNG_CONNECTION_S)
         for listener in listeners:
             listener.close()
-        await _drain(monitor)
-        for chore in chores:
-            chore.cancel()
-    for connection in list(engine.connections):
-        connection.close(reset=False)
-    await uplink.leave(monitor)
-    await engine.master.done()
+        give_up = time.monotonic() + DRAIN_S
+        while (self._engine.connections or monitor.judging) and time.monotonic() < give_up:
+            for handler in list(self._engine.connections):
+                if handler.is_idle():
+                    handler.close(reset=False)
+            await asyncio.sleep(0.005)
+        for handler in list(self._engine.connections):
+            handler.close(reset=False)
 
 
 def _first_heartbeat(settings: Settings) -> Heartbeat:
     inbound = [port for port in settings.ports if port.callee is None]
+    place = f"{socket.gethostname()}/{settings.ports[0].listen if settings.ports else 'all'}"
+    container = settings.container
     return Heartbeat(
-        instance=f"{settings.service}@{socket.gethostname()}/{settings.ports[0].listen}",
+        instance=container.id if container else f"{settings.service}@{place}",
         service=settings.service,
         listens=[str(port.listen) for port in inbound],
         upstreams=[str(port.upstream) for port in inbound],
         callees=sorted({port.callee for port in settings.ports if port.callee}),
+        transparent=settings.transparent,
+        container=container.id if container else None,
     )
 
 
-def _policies(settings: Settings) -> dict[str, Policy]:
-    if settings.config is None:
-        return {}
-    from meshsleuth.contracts.config import load_config
+def _meter(settings: Settings) -> Meter | None:
+    if settings.pid is not None:
+        return ProcessTreeMeter(settings.pid)
+    return ContainerMeter(*settings.container) if settings.container else None
 
-    relevant = {settings.service, *(port.callee for port in settings.ports)}
-    return policies_from(load_config(settings.config), relevant.__contains__, time.monotonic)
+
+def _policies(settings: Settings) -> Policies:
+    policies = Policies()
+    if settings.config:
+        from meshsleuth.contracts.config import load_config
+
+        names = [settings.service, *(port.callee or "" for port in settings.ports)]
+        only = None if settings.transparent else names
+        policies.configure(load_config(settings.config), only, time.monotonic)
+    return policies
 
 
 def _engine(settings: Settings, monitor: Monitor) -> Engine:
@@ -100,26 +196,3 @@ def _engine(settings: Settings, monitor: Monitor) -> Engine:
         engine.stock_layer = StockLayer(engine.master, settings.addons)
         monitor.addons_may_answer = True
     return engine
-
-
-async def _listen(engine: Engine, service: str, port: Port) -> asyncio.Server:
-    leg = Leg(port.callee is None, port.callee or service, port.upstream)
-    try:
-        return await asyncio.get_running_loop().create_server(
-            partial(engine.accept, lambda _: leg), *port.listen, backlog=_BACKLOG
-        )
-    except OSError as error:
-        raise cannot_listen(port.listen, error) from None
-
-
-async def _sweep(monitor: Monitor) -> None:
-    """One timer for all deadlines is far cheaper than one for each call."""
-    while True:
-        await asyncio.sleep(_DEADLINE_SWEEP_S)
-        monitor.enforce_deadlines()
-
-
-async def _drain(monitor: Monitor) -> None:
-    give_up = monitor.clock() + DRAIN_S
-    while (monitor.open or monitor.judging) and monitor.clock() < give_up:  # noqa: ASYNC110
-        await asyncio.sleep(0.02)

@@ -1,29 +1,66 @@
-"""Which other services have a sidecar. Our header goes only to those, so it stays in the mesh."""
+"""Who is at the other end of a connection, and whether they have a sidecar.
 
+Our header goes only to those that do, so it stays in the mesh.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable
 
 from meshsleuth.contracts.addresses import Address
+from meshsleuth.contracts.directory import Container, Directory
 from meshsleuth.contracts.heartbeats import Heartbeat
 from meshsleuth.sidecar.calls import Leg
 
 
 class Roster:
-    def __init__(self, sidecars: Iterable[Heartbeat] = ()) -> None:
+    def __init__(
+        self, sidecars: Iterable[Heartbeat] = (), directory: Directory | None = None
+    ) -> None:
         self.sidecars = list(sidecars)
+        self.directory = directory or Directory()
         self._listeners = {Address.parse(a) for peer in self.sidecars for a in peer.listens}
         self._services = {peer.service for peer in self.sidecars if peer.listens}
         self._bypasses = {
             (peer.service, Address.parse(a)) for peer in self.sidecars for a in peer.upstreams
         }
-        self._callees = {callee for peer in self.sidecars for callee in peer.callees}
+        self._callees = {name for p in self.sidecars if not p.container for name in p.callees}
+        self._unseen = {
+            peer.container: {unseen.remote for unseen in peer.unseen}
+            for peer in self.sidecars
+            if peer.container
+        }
+        self._replicas: dict[str, list[Container]] = defaultdict(list)
+        self._by_address: dict[str, Container] = {}
+        # A stopped container keeps its address until a running one takes it.
+        for container in sorted(self.directory.containers, key=lambda c: c.state == "running"):
+            self._replicas[container.service].append(container)
+            self._by_address |= dict.fromkeys(container.addresses, container)
 
-    def covers(self, leg: Leg) -> bool:
-        """Whether an outbound connection ends at a sidecar."""
-        # The address may be spelled otherwise on the callee's host, so its name counts too.
-        return leg.upstream in self._listeners or (
-            leg.service in self._services and (leg.service, leg.upstream) not in self._bypasses
+    def resolve(self, leg: Leg) -> None:
+        leg.roster = self
+        if leg.peer is None:
+            # The address may be spelled otherwise on the callee's host, so its name counts too.
+            named = leg.service in self._services
+            direct = (leg.service, leg.upstream) in self._bypasses
+            reaches_sidecar = leg.upstream in self._listeners or (named and not direct)
+            leg.meshed = leg.service in self._callees if leg.inbound else reaches_sidecar
+        elif container := self._by_address.get(leg.peer):
+            unseen = self._unseen.get(container.id)
+            # A connection that is older than the callee's sidecar goes past it.
+            leg.meshed = unseen is not None and str(leg.source) not in unseen
+            if leg.inbound:
+                leg.caller = container.service
+            else:
+                leg.service = container.service
+        else:
+            leg.meshed = False
+
+    def outage(self, service: str, port: int) -> str | None:
+        """Say why a service of the stack cannot be called, if it cannot."""
+        replicas = [c for c in self._replicas.get(service, ()) if c.state != "created"]
+        running = [container for container in replicas if container.state == "running"]
+        if not replicas or any(port in container.ports for container in running):
+            return None
+        return (
+            f"nothing listens on port {port}" if running else f"its container {replicas[-1].fate}"
         )
-
-    def comes_from_sidecar(self, leg: Leg) -> bool:
-        """Whether an inbound byte stream, which has no room for a header, is already recorded."""
-        return leg.service in self._callees

@@ -35,6 +35,15 @@ class Port(NamedTuple):
         return cls(listen, upstream, callee)
 
 
+class Watched(NamedTuple):
+    """The container whose namespaces we share."""
+
+    id: str
+    layer: Path | None
+    """Its writable layer."""
+    volumes: list[str]
+
+
 @dataclass(frozen=True)
 class Settings:
     service: str
@@ -42,3 +51,6 @@ class Settings:
     ports: list[Port]
     config: Path | None
     addons: list[Path]
+    transparent: bool
+    pid: int | None
+    container: Watched | None

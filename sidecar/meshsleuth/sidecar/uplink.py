@@ -5,11 +5,13 @@ It runs beside the proxy, which never waits for it.
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 
 from meshsleuth.contracts import keys, store
+from meshsleuth.contracts.directory import Directory, decode_directory
 from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, Rule, decode_rule
 from meshsleuth.contracts.heartbeats import INTERVAL_S, SILENT_AFTER_S, Heartbeat, decode_heartbeat
 from meshsleuth.sidecar.monitor import Monitor
@@ -23,7 +25,14 @@ _CLAIM_TIMEOUT_S = 1.0
 _RETRY_S = 0.5
 _REJOIN_S = 3 * INTERVAL_S
 
-_CONTROL_KEYS = (keys.VERSION, keys.ALIVE, keys.HEARTBEATS, keys.LAST_SEEN, keys.RULES)
+_CONTROL_KEYS = (
+    keys.VERSION,
+    keys.ALIVE,
+    keys.HEARTBEATS,
+    keys.LAST_SEEN,
+    keys.RULES,
+    keys.DIRECTORY,
+)
 _SYNC_LUA = f"""{store.BUMP_LUA}
 redis.call('HSET', KEYS[3], ARGV[1], ARGV[2])
 redis.call('HSET', KEYS[4], ARGV[1], whole(now))
@@ -36,13 +45,8 @@ local sidecars = {{}}
 for _, instance in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do
   sidecars[#sidecars + 1] = redis.call('HGET', KEYS[3], instance) or nil
 end
-return {{version, whole(now), sidecars, redis.call('HVALS', KEYS[5])}}
-"""
-_LEAVE_LUA = f"""{store.BUMP_LUA}
-redis.call('ZREM', KEYS[2], ARGV[1])
-redis.call('HDEL', KEYS[3], ARGV[1])
-redis.call('HDEL', KEYS[4], ARGV[1])
-bump()
+local directory = redis.call('GET', KEYS[6]) or ''
+return {{version, whole(now), sidecars, redis.call('HVALS', KEYS[5]), directory}}
 """
 
 
@@ -55,6 +59,9 @@ class Uplink:
         self._reported: dict[str, int] = {}
         self._lost = False
         self._keep_peers_until = 0.0
+        self.clock_offset_s = 0.0
+        """From our monotonic clock to Redis's."""
+        self.on_directory: Callable[[Directory], None] = lambda _: None
         self._changed, self._has_records, self._full = (asyncio.Event() for _ in range(3))
         outbox.on_first, outbox.on_full = self._has_records.set, self._full.set
 
@@ -64,14 +71,23 @@ class Uplink:
             group.create_task(self._listen_for_changes())
             group.create_task(self._send_records(monitor))
 
-    async def leave(self, monitor: Monitor) -> None:
-        """Hand in the last records, and sign off so that nobody takes us for silent."""
+    async def introduce(self, monitor: Monitor) -> None:
+        """Join the roster now, if Redis answers quickly."""
+        with suppress(*store.STORE_ERRORS):
+            async with asyncio.timeout(1):
+                await self._sync(monitor)
+
+    async def sign_off(self) -> None:
+        with suppress(*store.STORE_ERRORS):
+            async with asyncio.timeout(1):
+                await store.sign_off(self._redis, self._heartbeat.instance)
+
+    async def close(self, monitor: Monitor) -> None:
+        """Hand in the last records."""
         with suppress(*store.STORE_ERRORS):
             async with asyncio.timeout(2):
                 while await self._flush(monitor):
                     pass
-                instance = self._heartbeat.instance
-                await self._redis.eval(_LEAVE_LUA, len(_CONTROL_KEYS), *_CONTROL_KEYS, instance)
         await self._redis.aclose()
 
     async def claim(self, rule: Rule) -> int | None:
@@ -100,7 +116,8 @@ class Uplink:
     async def _sync(self, monitor: Monitor) -> bool:
         await self._report_matches(monitor)
         beat = self._heartbeat
-        beat.calls, beat.unparsed_connections = monitor.calls, monitor.unparsed_connections
+        beat.unparsed_connections = monitor.unparsed_connections
+        beat.callees = sorted({*beat.callees, *monitor.outside_hosts.names})
         beat.queued_records, beat.dropped_records = self._outbox.queued, self._outbox.dropped
         asked = monitor.clock()
         rejoined = 0 < self._keep_peers_until < asked
@@ -113,12 +130,15 @@ class Uplink:
             self._keep_peers_until = 0.0
         if not reply:
             return False
-        version, now_ms, sidecars, rules = reply
+        version, now_ms, sidecars, rules, directory = reply
         peers = {peer.instance: peer for peer in map(decode_heartbeat, sidecars)}
         if self._keep_peers_until:
             # The others lost Redis too, and need a moment to report back.
             peers = {peer.instance: peer for peer in monitor.roster.sidecars} | peers
-        monitor.roster = Roster(peers.values())
+        known = decode_directory(directory) if directory else monitor.roster.directory
+        monitor.roster = Roster(peers.values(), known)
+        self.on_directory(known)
+        self.clock_offset_s = int(now_ms) / 1000 - monitor.clock()
         monitor.faults.replace(map(decode_rule, rules), int(now_ms) / 1000, asked)
         beat.version = int(version)
         beat.joined = beat.joined or beat.version
@@ -134,6 +154,13 @@ class Uplink:
                 pipeline.expire(keys.matched(fault), HISTORY_S)
             await pipeline.execute()
             self._reported |= news
+
+    async def _report_renames(self, monitor: Monitor) -> None:
+        for service, policy in list(monitor.policies.items()):
+            for old, new in list(policy.namer.renames.items()):
+                await self._redis.hset(keys.RENAMES, f"{service} {old}", new)
+                await self._redis.expire(keys.RENAMES, HISTORY_S)
+                del policy.namer.renames[old]
 
     async def _listen_for_changes(self) -> None:
         while True:
@@ -163,6 +190,7 @@ class Uplink:
     async def _flush(self, monitor: Monitor) -> bool:
         """Send one batch to each partition, and say whether one of them has more waiting."""
         await self._report_matches(monitor)
+        await self._report_renames(monitor)
         if self._lost:
             # Cheaper than encoding a full queue for nothing, twice a second.
             await self._redis.ping()

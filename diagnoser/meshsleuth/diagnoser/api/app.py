@@ -1,7 +1,6 @@
 """The routes, put together."""
 
 from functools import cache
-from importlib.metadata import version
 
 from aiohttp import web
 from aiohttp.typedefs import Middleware
@@ -9,7 +8,8 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from meshsleuth.contracts.keys import PARTITION_KEYS
-from meshsleuth.diagnoser.api import amendments, faults, rankings, services, transactions
+from meshsleuth.contracts.version import VERSION
+from meshsleuth.diagnoser.api import amendments, faults, rankings, series, services, transactions
 from meshsleuth.diagnoser.api.problems import MAX_BODY_BYTES, ProblemError, as_problems
 from meshsleuth.diagnoser.api.routing import Route, openapi_document
 from meshsleuth.diagnoser.api.windows import REDIS
@@ -27,7 +27,7 @@ class Health(BaseModel):
 
 async def get_index(_: web.Request) -> Index:
     """Say what this is, and where to go next."""
-    return Index(version=version("meshsleuth"), routes=sorted({route.path for route in ROUTES}))
+    return Index(version=VERSION, routes=sorted({route.path for route in ROUTES}))
 
 
 async def get_health(_: web.Request) -> Health:
@@ -62,6 +62,7 @@ ROUTES = [
     Route("GET", "/openapi.json", get_openapi, other_replies=["application/json"]),
     *rankings.ROUTES,
     *services.ROUTES,
+    *series.ROUTES,
     *transactions.ROUTES,
     *faults.ROUTES,
     *amendments.ROUTES,

@@ -14,7 +14,7 @@ from meshsleuth.diagnoser.api.windows import REDIS, WindowQuery, as_moment
 from meshsleuth.diagnoser.assessment import Status, assess
 from meshsleuth.diagnoser.evidence import read_cards
 from meshsleuth.diagnoser.ranking import By, Entry, Failures, Method, rank
-from meshsleuth.diagnoser.sidecars import read_sidecars, silent_services
+from meshsleuth.diagnoser.sidecars import read_fleet
 from meshsleuth.diagnoser.tallies import LINK, LOST, ROW, SKIPPED, TOTAL, Component, Tally, select
 
 _CARDS_PER_PARTITION = 200
@@ -61,8 +61,9 @@ async def get_ranking(request: web.Request, query: RankingQuery) -> Ranking:
     redis, window = request.app[REDIS], await query.read(request)
     tally = window.tally
     filed = await read_cards(redis, ["fail"], window.start_s, window.end_s, _CARDS_PER_PARTITION)
-    entries = rank(tally, [item.card for item in filed], query.by, query.method, query.failures)
-    silent = silent_services(await read_sidecars(redis), window.end_s)
+    cards = [window.renames.in_card(item.card) for item in filed]
+    entries = rank(tally, cards, query.by, query.method, query.failures)
+    silent = (await read_fleet(redis)).silent_services(window.end_s)
     status, summary = assess(window, entries, query.failures, silent)
     inferred = tally[LINK, "inferred"]
     return Ranking(

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any, get_origin
 
 from aiohttp import web
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from meshsleuth.contracts.validation import first_problem
+from meshsleuth.contracts.version import VERSION
 from meshsleuth.diagnoser.api.problems import Problem, ProblemError
 
 
@@ -78,7 +78,7 @@ def openapi_document(routes: Sequence[Route]) -> dict[str, Any]:
         paths.setdefault(route.path, {})[route.method.lower()] = operation
     return {
         "openapi": "3.1.0",
-        "info": {"title": "meshsleuth", "version": version("meshsleuth")},
+        "info": {"title": "meshsleuth", "version": VERSION},
         "paths": paths,
         "components": {
             "schemas": definitions["$defs"],

@@ -7,9 +7,10 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from meshsleuth.diagnoser.api.containers import ContainerStatus, containers_of
 from meshsleuth.diagnoser.api.routing import Page, Route
 from meshsleuth.diagnoser.api.windows import REDIS, WindowQuery, as_moment
-from meshsleuth.diagnoser.sidecars import Sidecar, read_sidecars
+from meshsleuth.diagnoser.sidecars import Sidecar, SidecarState, read_fleet
 from meshsleuth.diagnoser.tallies import EDGE, SKIPPED, Tally, select
 
 
@@ -25,7 +26,7 @@ class OperationTraffic(Traffic):
 
 class SidecarStatus(BaseModel):
     instance: str
-    state: Literal["joining", "live", "silent"]
+    state: SidecarState
     last_seen: datetime
     queued_records: int
     dropped_records: int
@@ -38,6 +39,11 @@ class Service(Traffic):
     skipped_checks: int
     operations: list[OperationTraffic]
     instances: list[SidecarStatus]
+    containers: list[ContainerStatus]
+
+
+class Services(Page[Service]):
+    attacher: Literal["live", "silent"] | None = Field(description="Null outside a compose stack.")
 
 
 class Edge(Traffic):
@@ -91,12 +97,13 @@ def _status(sidecar: Sidecar) -> SidecarStatus:
     )
 
 
-async def get_services(request: web.Request, query: WindowQuery) -> Page[Service]:
-    """List the services that have a sidecar, or that were called in the window."""
+async def get_services(request: web.Request, query: WindowQuery) -> Services:
+    """List the services that have a sidecar or a container, or that were called in the window."""
     tally = (await query.read(request)).tally
     results = results_by_service(tally)
     sidecars = defaultdict(list)
-    for sidecar in await read_sidecars(request.app[REDIS]):
+    fleet = await read_fleet(request.app[REDIS])
+    for sidecar in fleet.sidecars:
         if sidecar.state != "joining":
             sidecars[sidecar.heartbeat.service].append(sidecar)
     services = [
@@ -106,12 +113,13 @@ async def get_services(request: web.Request, query: WindowQuery) -> Page[Service
                 "sidecars": sum(sidecar.state == "live" for sidecar in sidecars[name]),
                 "skipped_checks": tally[SKIPPED, name],
                 "instances": [_status(sidecar) for sidecar in sidecars[name]],
+                "containers": containers_of(name, fleet),
                 **_summary(results[name]),
             }
         )
-        for name in sorted({*results, *sidecars})
+        for name in sorted({*results, *sidecars, *(c.service for c in fleet.containers)})
     ]
-    return Page[Service](items=services)
+    return Services(items=services, attacher=fleet.attacher)
 
 
 async def get_topology(request: web.Request, query: WindowQuery) -> Topology:
@@ -132,6 +140,6 @@ async def get_topology(request: web.Request, query: WindowQuery) -> Topology:
 
 
 ROUTES = [
-    Route("GET", "/api/v1/services", get_services, Page[Service], WindowQuery),
+    Route("GET", "/api/v1/services", get_services, Services, WindowQuery),
     Route("GET", "/api/v1/topology", get_topology, Topology, WindowQuery),
 ]

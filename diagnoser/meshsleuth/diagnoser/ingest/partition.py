@@ -15,8 +15,8 @@ import msgspec
 from redis.asyncio import Redis
 
 from meshsleuth.contracts.keys import PARTITION_KEYS
-from meshsleuth.contracts.records import FORMAT, Call, decode_batch
-from meshsleuth.diagnoser import tallies
+from meshsleuth.contracts.records import FORMAT, Amendment, Sample, decode_batch
+from meshsleuth.diagnoser import series, tallies
 from meshsleuth.diagnoser.evidence import SHELF_BYTES
 from meshsleuth.diagnoser.ingest.assembler import Assembler, Changes, Journal
 from meshsleuth.diagnoser.ingest.shelves import Command, Shelves
@@ -70,6 +70,7 @@ class Partition:
         self._fence = fence
         self._assembler = Assembler()
         self._shelves = Shelves(self._names)
+        self._samples: list[Sample] = []
         self._cursor = "0-0"
         self._commits = 0
         self._clock_s = self._committed_s = 0.0
@@ -176,9 +177,12 @@ class Partition:
             records = records[max(0, expected - batch.sequence) :]
         shift_s = received_s - batch.sent_s
         for record in records:
-            if isinstance(record, Call):
+            if not isinstance(record, Amendment):
                 record.at_s += shift_s
-            self._assembler.add(record, self._clock_s)
+            if isinstance(record, Sample):
+                self._samples.append(record)
+            else:
+                self._assembler.add(record, self._clock_s)
         return batch.boot
 
     async def _roll_up(self) -> list[Command]:
@@ -221,6 +225,13 @@ class Partition:
             journal = Journal(self._commits, self._clock_s, changes.transactions, changes.early)
             yield ("ZADD", self._names.open, self._clock_s, msgspec.msgpack.encode(journal))
         yield from self._shelves.file(changes.counted)
+        samples, self._samples = self._samples, []
+        for sample in samples:
+            key = self._names.samples(sample.service)
+            yield ("ZADD", key, sample.at_s, msgspec.msgpack.encode(sample))
+        for key in {self._names.samples(sample.service) for sample in samples}:
+            yield ("ZREMRANGEBYSCORE", key, "-inf", self._clock_s - series.RETENTION_S)
+            yield ("EXPIRE", key, series.RETENTION_S)
 
     async def _commit(self, commands: list[Command]) -> None:
         names = self._names

@@ -1,7 +1,5 @@
 """Choose the layer for a connection from its first bytes."""
 
-import re
-
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import NextLayer, NextLayerHook
@@ -10,6 +8,8 @@ from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.proxy.duplex import Commands
 from meshsleuth.sidecar.proxy.http1 import Http1Layer
+from meshsleuth.sidecar.proxy.http2 import Http2Layer
+from meshsleuth.sidecar.proxy.http2_frames import PREFACE, is_greeting
 from meshsleuth.sidecar.proxy.relay import RelayLayer
 from meshsleuth.sidecar.proxy.signals import ConnectionBroken, UseStockLayer
 
@@ -21,8 +21,8 @@ _METHODS = (
     b"COPY MOVE LOCK UNLOCK MKCOL PROPFIND PROPPATCH MERGE"
 ).split()
 _TARGETS = (b"/", b"*", b"http://", b"https://")
-_OPENINGS = (b"CONNECT ", *(b"%b %b" % (m, target) for m in _METHODS for target in _TARGETS))
-_HTTP1 = re.compile(b"|".join(map(re.escape, _OPENINGS)))
+_HTTP1_OPENINGS = (b"CONNECT ", *(b"%b %b" % (m, target) for m in _METHODS for target in _TARGETS))
+_OPENINGS = (*_HTTP1_OPENINGS, PREFACE)
 
 
 class Undecided(NextLayer):
@@ -31,15 +31,21 @@ class Undecided(NextLayer):
     def __init__(self, context: Context, leg: Leg, through_addons: bool) -> None:
         super().__init__(context)
         self.leg = leg
-        self.out_of_time = False
+        self.out_of_time = self.greeted = False
         self._through_addons = through_addons
         self._alarm_set = self._broken = False
         self._ending: list[events.Event] = []
 
     def handle_event(self, event: events.Event) -> Commands:
+        from_server = getattr(event, "connection", None) is self.context.server
+        if from_server and isinstance(event, events.DataReceived) and is_greeting(event.data):
+            # An HTTP/2 server may send its settings first. The client's first bytes still decide.
+            self.greeted = True
+            yield commands.SendData(self.context.client, event.data)
+            return
         if isinstance(event, events.Wakeup):
             self.out_of_time = True
-        elif isinstance(event, ConnectionBroken) and event.connection is self.context.server:
+        elif isinstance(event, ConnectionBroken) and from_server:
             # The request names the call that fails, so it goes first.
             self._broken = True
             self._ending.append(event)
@@ -71,9 +77,11 @@ class LayerChooser:
         if not isinstance(choice, Undecided):
             return
         opening = choice.data_client().lstrip(b"\r\n")
-        if choice.data_server():
+        if choice.data_client().startswith(PREFACE):
+            choice.layer = Http2Layer(choice.context, choice.leg, self._monitor, choice.greeted)
+        elif choice.data_server():
             choice.layer = RelayLayer(choice.context, choice.leg, self._monitor)
-        elif _HTTP1.match(opening):
+        elif opening.startswith(_HTTP1_OPENINGS):
             choice.layer = Http1Layer(choice.context, choice.leg, self._monitor)
         elif choice.out_of_time or not any(known.startswith(opening) for known in _OPENINGS):
             choice.layer = RelayLayer(choice.context, choice.leg, self._monitor)

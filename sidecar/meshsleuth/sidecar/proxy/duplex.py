@@ -59,7 +59,7 @@ class DuplexLayer(Layer):
         elif isinstance(event, ConnectionBroken):
             yield from self.reset(None if event.connection is self.client else event.reason)
         elif isinstance(event, events.Wakeup):
-            yield from self.woken()
+            yield from self.woken(event)
 
     def reset(self, server_fault: str | None) -> Commands:
         for call in self.open_calls():
@@ -70,6 +70,13 @@ class DuplexLayer(Layer):
         yield ResetConnections()
 
     def meet_faults(self, call: OpenCall) -> CommandGenerator[Rule | None]:
+        """Like `draw_faults`, but a call that a fault ends first waits out its delay."""
+        ending = yield from self.draw_faults(call)
+        if ending and call.delay_s:
+            yield Wait(self.client, partial(serve_delay, call))
+        return ending
+
+    def draw_faults(self, call: OpenCall) -> CommandGenerator[Rule | None]:
         """Apply the active rules. Return the abort or reset that ends the call, if any."""
         faults = self.monitor.faults
         if not (candidates := faults.candidates(call)):
@@ -80,7 +87,7 @@ class DuplexLayer(Layer):
     def delay_answer(self, call: OpenCall) -> Commands:
         yield Wait(self.server, partial(serve_delay, call))
 
-    def woken(self) -> Commands:
+    def woken(self, event: events.Wakeup) -> Commands:
         yield from ()
 
     @abstractmethod

@@ -11,6 +11,7 @@ from typing import cast
 from mitmproxy.connection import Connection
 from mitmproxy.proxy import events
 
+from meshsleuth.contracts.addresses import Address
 from meshsleuth.sidecar.proxy.signals import ConnectionBroken
 
 _MAX_HELD_BYTES = 64 * 1024
@@ -105,6 +106,13 @@ class Endpoint(asyncio.Protocol):
                 self.transport.write(data)
             except RuntimeError:
                 pass
+
+    def is_sending(self) -> bool:
+        return bool(self._unsent or (self.transport and self.transport.get_write_buffer_size()))
+
+    def address(self, end: str) -> Address | None:
+        found = self.transport.get_extra_info(end) if self.transport else None
+        return Address(*found[:2]) if isinstance(found, tuple) else None
 
     def finish(self) -> None:
         self.finished = True

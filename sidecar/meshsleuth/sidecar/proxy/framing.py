@@ -20,7 +20,10 @@ _END_OF_HEAD = b"\r\n\r\n"
 REQUEST_LINE = re.compile(rb"([A-Z_-]+) ([^ \r\n]+) HTTP/1\.([01])\r\n")
 STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})(?:[ \t]*;[^\r\n]*)?\r\n")
-_NAMES = (b"content-length", b"transfer-encoding", b"content-type", b"expect", b"connection")
+_NAMES = (
+    *(b"content-length", b"transfer-encoding", b"content-type", b"expect", b"connection"),
+    *(b"host", b"user-agent"),
+)
 _FIELD = re.compile(rb"\n(%b):[ \t]*([^\r]*)" % b"|".join(_NAMES + ID_HEADERS), re.IGNORECASE)
 
 

@@ -9,6 +9,7 @@ import asyncio
 import logging
 import os
 import socket
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
@@ -25,10 +26,14 @@ from meshsleuth.contracts.addresses import Address
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.proxy import signals
 from meshsleuth.sidecar.proxy.choice import LayerChooser, Undecided
+from meshsleuth.sidecar.proxy.duplex import DuplexLayer
 from meshsleuth.sidecar.proxy.endpoint import Endpoint
+from meshsleuth.sidecar.proxy.http1 import Http1Layer
 
 logger = logging.getLogger(__name__)
 
+BACKLOG = 4096
+_QUIET_S = 0.1
 _numbers = count()
 
 type Router = Callable[[asyncio.Transport], Leg | None]
@@ -65,6 +70,8 @@ class ConnectionHandler:
         self._tasks: set[asyncio.Task[None]] = set()
         self._inbox: deque[events.Event] = deque()
         self._busy = self._closed = False
+        self._events = 0
+        self._quiet = (0, 0.0)
 
     def _new_server(self) -> None:
         self._server = Endpoint(self._context.server, self._deliver)
@@ -89,6 +96,7 @@ class ConnectionHandler:
         server = self._server
         try:
             await asyncio.get_running_loop().create_connection(lambda: server, **destination)
+            self._leg.source = server.address("sockname")
         except OSError as error:
             known = error.errno and error.errno > 0
             reason = os.strerror(error.errno or 0).lower() if known else "cannot connect"
@@ -100,6 +108,7 @@ class ConnectionHandler:
             self._inbox.append(event)
             return
         self._busy = True
+        self._events += 1
         try:
             while True:
                 for command in self._layer.handle_event(event):
@@ -167,6 +176,27 @@ class ConnectionHandler:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def addresses(self) -> list[Address]:
+        """Return the two addresses by which the kernel's table shows this connection as ours."""
+        ends = (self.client.address("peername"), self._server.address("sockname"))
+        return [end for end in ends if end]
+
+    def is_idle(self) -> bool:
+        """Whether a close would cut nothing short. Asked again and again while we shut down."""
+        now = time.monotonic()
+        if self._quiet[0] != self._events:
+            self._quiet = (self._events, now)
+        if self.client.is_sending() or self._server.is_sending():
+            return False
+        if not isinstance(self._layer, DuplexLayer):
+            return True
+        calls = self._layer.open_calls()
+        if any(call.ended is None for call in calls):
+            return False
+        # Between two HTTP/1 requests is a safe place. Elsewhere, a pause is the best sign we have.
+        between_requests = isinstance(self._layer, Http1Layer) and not calls
+        return between_requests or now - self._quiet[1] > _QUIET_S
 
     def close(self, *, reset: bool) -> None:
         self._closed = True

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Mapping
 from functools import partial
 from http.client import responses
 
+from mitmproxy.proxy import events
 from mitmproxy.proxy.commands import CloseTcpConnection, RequestWakeup, SendData
 from mitmproxy.proxy.context import Context
 
 from meshsleuth.sidecar.calls import Leg, OpenCall
+from meshsleuth.sidecar.faults import ABORT_TEXT
 from meshsleuth.sidecar.monitor import HALF_CLOSE_S, Monitor
 from meshsleuth.sidecar.proxy import framing
 from meshsleuth.sidecar.proxy.duplex import INJECTED_RESET, Commands, DuplexLayer
@@ -137,7 +139,7 @@ class Http1Layer(DuplexLayer):
             self._alarm_set = True
             yield RequestWakeup(STALLED_HEAD_S)
 
-    def woken(self) -> Commands:
+    def woken(self, event: events.Wakeup) -> Commands:
         left_s = self._head_grew + STALLED_HEAD_S - self.monitor.clock()
         if not self._request_heads.held:
             self._alarm_set = False
@@ -266,7 +268,7 @@ def _abort(exchange: _Exchange, status: int, http_1_0: bool, fields: Mapping[byt
         http_1_0 or b"expect" in fields or b"close" in fields.get(b"connection", b"").lower()
     )
     exchange.call.status = status
-    body = b"" if status in (204, 304) else b"fault injected by meshsleuth\n"
+    body = b"" if status in (204, 304) else ABORT_TEXT + b"\n"
     head = (
         f"HTTP/1.1 {status} {responses.get(status, 'Fault')}\r\n"
         f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\n"

@@ -1,6 +1,7 @@
 """Relay bytes that we cannot read, and time each turn from a request to its reply."""
 
 from mitmproxy.proxy.commands import SendData
+from mitmproxy.proxy.layers.tls import parse_client_hello
 
 from meshsleuth.sidecar.calls import OpenCall
 from meshsleuth.sidecar.monitor import HALF_CLOSE_S
@@ -21,7 +22,8 @@ class RelayLayer(DuplexLayer):
 
     def from_client(self, data: bytes) -> Commands:
         if self._turn is None or self._turn.ended is not None:
-            self._turn = self.monitor.begin_turn(self.leg)
+            host = b"" if self.leg.service else _server_name(data)
+            self._turn = self.monitor.begin_turn(self.leg, host)
             # Many protocols sign off with a few bytes, which the server answers with a close.
             tls = data.startswith(_TLS_RECORD_TYPES)
             limit = _MAX_TLS_GOODBYE_BYTES if tls else _MAX_GOODBYE_BYTES
@@ -63,5 +65,13 @@ class RelayLayer(DuplexLayer):
             self.monitor.discard(self._turn)
         elif server_fault and not self._turn and not self._server_spoke and not self.leg.inbound:
             # The client was waiting for a greeting, as MySQL's and SMTP's clients do.
-            self._turn = self.monitor.begin_turn(self.leg)
+            self._turn = self.monitor.begin_turn(self.leg, b"")
         yield from super().reset(server_fault)
+
+
+def _server_name(first_bytes: bytes) -> bytes:
+    try:
+        hello = parse_client_hello(first_bytes)
+    except ValueError:
+        return b""
+    return (hello.sni or "").encode() if hello else b""

@@ -1,0 +1,1 @@
+"""Put sidecars into a compose stack, and take them out."""

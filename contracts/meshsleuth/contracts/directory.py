@@ -1,0 +1,46 @@
+"""What the attacher knows of a compose project, for the sidecars and the diagnoser."""
+
+from typing import Final, Literal
+
+import msgspec
+
+OWN_GROUP: Final = 61337
+"""Our containers' group. It marks a sidecar's own connections, and opens Redis's socket."""
+
+type State = Literal["created", "running", "exited", "removed"]
+
+
+class Container(msgspec.Struct):
+    id: str
+    name: str
+    service: str
+    state: State
+    addresses: list[str]
+    ports: list[int]
+    """Those that listen beyond loopback."""
+    exit_code: int | None = None
+    oom_killed: bool = False
+    skipped: str | None = None
+    """Why it gets no sidecar."""
+    problem: str | None = None
+    """Why its sidecar does not start."""
+    held: bool = False
+    """Its sidecar is starting, and it may be paused until then."""
+
+    @property
+    def fate(self) -> str | None:
+        if self.state in ("created", "running"):
+            return None
+        if self.oom_killed:
+            return "was killed for lack of memory"
+        return f"exited with status {self.exit_code}" if self.state == "exited" else "was removed"
+
+
+class Directory(msgspec.Struct):
+    containers: list[Container] = []
+    outsiders: list[str] = []
+    """Addresses on the project's networks that are not the project's."""
+
+
+def decode_directory(stored: bytes | str | None) -> Directory:
+    return msgspec.json.decode(stored, type=Directory) if stored else Directory()

@@ -1,0 +1,62 @@
+"""Fold the operations that were counted before their path segment collapsed.
+
+A sidecar needs a few dozen values to see that `/users/ann` is `/users/{id}`. The calls that it
+counted until then are moved to the new name whenever they are read.
+"""
+
+from collections import Counter
+
+from redis.asyncio import Redis
+
+from meshsleuth.contracts import keys
+from meshsleuth.diagnoser.evidence import Card
+from meshsleuth.diagnoser.tallies import EDGE, INVOLVED, ORIGIN, ROW, Key, Tally
+
+_SERVICE_AT = {INVOLVED: 1, ORIGIN: 1, EDGE: 2}
+_MAX_CHAIN = 10
+
+
+class Renames:
+    def __init__(self, new_names: dict[str, str]) -> None:
+        self._new_names = new_names
+
+    def of(self, service: str, operation: str) -> str:
+        for _ in range(_MAX_CHAIN):
+            if (new := self._new_names.get(f"{service} {operation}")) is None:
+                break
+            operation = new
+        return operation
+
+    def in_tally(self, tally: Tally) -> Tally:
+        if not self._new_names:
+            return tally
+        folded: Tally = Counter()
+        for key, count in tally.items():
+            folded[self._in_key(key)] += count
+        # A transaction that called several of the old names is now in there several times.
+        for key in folded:
+            if key[0] == INVOLVED:
+                folded[key] = min(folded[key], folded[INVOLVED, key[1], None, key[3]])
+        for key in folded:
+            if key[0] == ORIGIN:
+                most = sum(folded[INVOLVED, *key[1:3], seen] for seen in ("failed", "masked"))
+                folded[key] = min(folded[key], most)
+        return folded
+
+    def in_card(self, card: Card) -> Card:
+        if self._new_names:
+            card.components = [(name, self.of(name, op)) for name, op in card.components]
+            card.origins = [(name, self.of(name, op), why) for name, op, why in card.origins]
+        return card
+
+    def _in_key(self, key: Key) -> Key:
+        if key[0] == ROW:
+            return (ROW, key[1], tuple(sorted({(s, self.of(s, op)) for s, op in key[2]})))
+        if (at := _SERVICE_AT.get(key[0])) and key[at + 1]:
+            return (*key[: at + 1], self.of(key[at], key[at + 1]), *key[at + 2 :])
+        return key
+
+
+async def read_renames(redis: Redis) -> Renames:
+    stored: dict[bytes, bytes] = await redis.hgetall(keys.RENAMES)  # type: ignore[assignment]
+    return Renames({old.decode(): new.decode() for old, new in stored.items()})

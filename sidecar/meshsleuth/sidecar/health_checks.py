@@ -1,0 +1,21 @@
+"""Recognise the requests that machines send to see whether a service is up."""
+
+import re
+
+_OPERATION = re.compile(
+    r"""
+      (?:GET|HEAD)\ (?:/api|/v\d|/actuator|/q|/-)*
+        /_{0,2}(?:health|healthz|healthy|health[-_]?check|ready|readyz|readiness|livez|liveness)_{0,2}
+        (?:/live|/ready|/liveness|/readiness)?/?
+    | /grpc\.health\.v1\.Health/\w+
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_AGENTS = (
+    *(b"kube-probe/", b"ELB-HealthChecker/", b"GoogleHC/", b"Consul Health Check", b"Envoy/HC"),
+    b"Prometheus/",
+)
+
+
+def is_health_check(operation: str, user_agent: bytes) -> bool:
+    return user_agent.startswith(_AGENTS) or _OPERATION.fullmatch(operation) is not None

@@ -1,0 +1,310 @@
+"""HTTP/2 in clear text, and gRPC.
+
+Frames are passed on as they come, so the two ends run flow control between themselves and a
+stalled reader costs us nothing. mitmproxy's own layer ends each connection here, grants the
+sender unlimited credit, and buffers whatever the reader has not taken.
+"""
+
+import asyncio
+from collections import OrderedDict
+from functools import partial
+
+from mitmproxy.proxy import events
+from mitmproxy.proxy.commands import RequestWakeup, SendData
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import CommandGenerator
+
+from meshsleuth.contracts import grpc_codes
+from meshsleuth.contracts.faults import Rule
+from meshsleuth.sidecar.calls import Leg, OpenCall
+from meshsleuth.sidecar.faults import ABORT_TEXT
+from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.proxy import http2_frames as h2
+from meshsleuth.sidecar.proxy.duplex import Commands, DuplexLayer
+from meshsleuth.sidecar.proxy.framing import MalformedError
+from meshsleuth.sidecar.proxy.http2_frames import Block, Frame, FrameReader, HeaderCodec, make_frame
+from meshsleuth.sidecar.proxy.signals import Wait
+from meshsleuth.sidecar.trace_ids import MESH_HEADER
+
+MAX_DELAYED_BYTES = 8 * 2**20
+"""For one connection. Past this, a delay ends early."""
+_MAX_SWALLOWED = 10_000
+_STREAM_RESET = "the stream was reset"
+
+
+class _Stream:
+    answered = False
+    delayed: list[tuple[Frame, Block | None]] | None = None
+    """The frames of an answer that a delay holds back."""
+    release_at = 0.0
+
+    def __init__(self, call: OpenCall) -> None:
+        self.call = call
+
+
+class Http2Layer(DuplexLayer):
+    def __init__(self, context: Context, leg: Leg, monitor: Monitor, greeted: bool) -> None:
+        super().__init__(context, leg, monitor)
+        self._preface_left = len(h2.PREFACE)
+        self._client_frames, self._server_frames = FrameReader(), FrameReader()
+        self._requests, self._responses = HeaderCodec(), HeaderCodec()
+        self._streams: dict[int, _Stream] = {}
+        self._newest_stream = 0
+        self._swallowed: OrderedDict[int, None] = OrderedDict()
+        """Streams that a fault ended, and that the server must never hear of."""
+        self._to_client: list[bytes] = []
+        self._greeted = greeted
+        """The server's settings have gone out, which must be the first frame that a client gets."""
+        self._alarms: dict[RequestWakeup, int] = {}
+        self._delayed_bytes = 0
+        self._reading = True
+
+    def open_calls(self) -> list[OpenCall]:
+        return [stream.call for stream in self._streams.values()]
+
+    def from_client(self, data: bytes) -> Commands:
+        if not self._reading:
+            yield SendData(self.server, data)
+            return
+        outgoing = [data[: self._preface_left]]
+        data, self._preface_left = data[self._preface_left :], self._preface_left - len(outgoing[0])
+        try:
+            for frame in self._client_frames.read(data):
+                if frame.kind == h2.HEADERS and frame.stream > self._newest_stream:
+                    outgoing.append((yield from self._open_stream(frame)))
+                else:
+                    outgoing.append(self._continue_request(frame))
+        except MalformedError:
+            yield SendData(self.server, b"".join(outgoing))
+            yield from self._stop_reading()
+            return
+        yield SendData(self.server, b"".join(outgoing))
+        if self._to_client:
+            yield from self._flush()
+
+    def _open_stream(self, frame: Frame) -> CommandGenerator[bytes]:
+        self._newest_stream = frame.stream
+        block = self._requests.decode(frame)
+        fields = dict(block.headers)
+        fields.setdefault(b"host", fields.get(b":authority", b""))
+        call, header = self.monitor.begin_request(
+            self.leg,
+            fields.get(b":method", b"").decode("latin-1"),
+            fields.get(b":path", b"").decode("latin-1"),
+            fields,
+            "grpc" if _is_grpc(fields.get(b"content-type", b"")) else "http",
+        )
+        stream = self._streams[frame.stream] = _Stream(call)
+        changed = self._with_our_headers(block, fields, header)
+        if call.request:
+            call.request.headers = changed.headers
+        self._note_progress(call, frame)
+        ending = (yield from self.draw_faults(call)) if self.monitor.faults.active else None
+        if ending is None:
+            return self._requests.encode(frame, changed, changed=changed is not block)
+        self._requests.in_step = False
+        self._swallowed[frame.stream] = None
+        if len(self._swallowed) > _MAX_SWALLOWED:
+            self._swallowed.popitem(last=False)
+        for made_up, made_up_block in _ending(frame, stream.call, ending):
+            yield from self._answer(made_up, made_up_block)
+        return b""
+
+    def _with_our_headers(
+        self, block: Block, fields: dict[bytes, bytes], added: tuple[bytes, bytes] | None
+    ) -> Block:
+        for name in (MESH_HEADER, added[0] if added else None):
+            if name and name in fields:
+                kept = [header for header in block.headers if header[0] != name]
+                ours = h2.literal(name, fields[name])
+                if not (block.encoded.endswith(ours) and kept == block.headers[:-1]):
+                    self._requests.in_step = False
+                block = Block(block.prefix, block.encoded.removesuffix(ours), kept)
+                fields = dict(kept)
+        if added:
+            block = Block(block.prefix, block.encoded + h2.literal(*added), [*block.headers, added])
+        return block
+
+    def _continue_request(self, frame: Frame) -> bytes:
+        passed_on = frame.raw
+        if frame.kind == h2.HEADERS:
+            passed_on = self._requests.encode(frame, self._requests.decode(frame))
+        if frame.stream in self._swallowed:
+            if frame.kind == h2.DATA and (length := len(frame.raw) - 9):
+                # The server would have given this credit back.
+                self._to_client.append(make_frame(h2.WINDOW_UPDATE, 0, 0, length.to_bytes(4)))
+            passed_on = b""
+        if stream := self._streams.get(frame.stream):
+            if frame.kind == h2.RST_STREAM:
+                self.monitor.caller_left(stream.call)
+                self._release(frame.stream)
+                self._streams.pop(frame.stream, None)
+            elif frame.kind in (h2.DATA, h2.HEADERS) and not stream.answered:
+                self._note_progress(stream.call, frame)
+        return passed_on
+
+    def _note_progress(self, call: OpenCall, frame: Frame) -> None:
+        ended = bool(frame.flags & h2.END_STREAM)
+        if call.request:
+            call.request.add(frame.content if frame.kind == h2.DATA else b"")
+            call.request.complete = ended and call.protocol != "grpc"
+        # A server owes no answer to a gRPC client that has more to send.
+        call.streaming = call.protocol == "grpc" and not ended
+        if not call.streaming:
+            call.progressed = self.monitor.clock()
+
+    def from_server(self, data: bytes) -> Commands:
+        if not self._reading:
+            yield SendData(self.client, data)
+            return
+        try:
+            for frame in self._server_frames.read(data):
+                if not self._greeted:
+                    self._greeted = True
+                    self._to_client.insert(0, frame.raw)
+                elif frame.kind in (h2.HEADERS, h2.PUSH_PROMISE):
+                    yield from self._answer(frame, self._responses.decode(frame))
+                elif frame.kind in (h2.DATA, h2.RST_STREAM):
+                    yield from self._answer(frame, None)
+                else:
+                    if frame.kind == h2.GOAWAY:
+                        self._forget_streams_after(int.from_bytes(frame.content[:4]) & 0x7FFFFFFF)
+                    self._to_client.append(frame.raw)
+        except MalformedError:
+            yield from self._stop_reading()
+        yield from self._flush()
+
+    def _answer(self, frame: Frame, block: Block | None) -> Commands:
+        stream = self._streams.get(frame.stream)
+        if stream and stream.call.delay_s:
+            delay_s, stream.call.delay_s = stream.call.delay_s, 0.0
+            stream.delayed, stream.release_at = [], self.monitor.clock() + delay_s
+            self._responses.in_step = False
+            alarm = RequestWakeup(delay_s + 0.001)
+            self._alarms[alarm] = frame.stream
+            yield alarm
+        if stream is None or stream.delayed is None:
+            self._deliver(frame, block)
+            return
+        stream.delayed.append((frame, block))
+        self._delayed_bytes += len(frame.raw)
+        if self._delayed_bytes > MAX_DELAYED_BYTES:
+            self._release(frame.stream)
+
+    def woken(self, event: events.Wakeup) -> Commands:
+        self._release(self._alarms.pop(event.command, 0))
+        yield from self._flush()
+
+    def _release(self, stream_id: int) -> None:
+        if (stream := self._streams.get(stream_id)) and stream.delayed is not None:
+            delayed, stream.delayed = stream.delayed, None
+            for frame, block in delayed:
+                self._delayed_bytes -= len(frame.raw)
+                self._deliver(frame, block)
+
+    def _deliver(self, frame: Frame, block: Block | None) -> None:
+        if block and frame.stream in self._swallowed:
+            self._responses.in_step = False
+        self._to_client.append(self._responses.encode(frame, block) if block else frame.raw)
+        stream = self._streams.get(frame.stream)
+        if stream is None or frame.kind == h2.PUSH_PROMISE:
+            return
+        call = stream.call
+        if frame.kind == h2.RST_STREAM:
+            del self._streams[frame.stream]
+            if int.from_bytes(frame.content) == h2.REFUSED_STREAM:
+                self.monitor.discard(call)  # The client is told that it may safely try again.
+            else:
+                self.monitor.unanswered(call, _STREAM_RESET)
+            return
+        if block:
+            self._read_response_headers(stream, block)
+        elif call.response:
+            call.response.add(frame.content)
+        if frame.flags & h2.END_STREAM:
+            del self._streams[frame.stream]
+            if call.response:
+                call.response.complete = call.protocol != "grpc"
+            self.monitor.answered(call)
+        elif not call.streaming:
+            call.progressed = self.monitor.clock()
+
+    def _read_response_headers(self, stream: _Stream, block: Block) -> None:
+        call, fields = stream.call, dict(block.headers)
+        status, grpc_status = fields.get(b":status", b""), fields.get(b"grpc-status", b"")
+        if status.isdigit() and len(status) == 3 and int(status) >= 200:
+            stream.answered, call.status = True, int(status)
+            call.streaming = b"content-length" not in fields
+        if grpc_status.isdigit() and len(grpc_status) < 4:
+            call.grpc_status = int(grpc_status)
+        if call.response:
+            call.response.headers += block.headers
+        if fields.get(b"content-type", b"").startswith(b"text/event-stream"):
+            self.monitor.answered(call)
+
+    def _forget_streams_after(self, last_handled: int) -> None:
+        for number in [n for n in self._streams if n > last_handled and n not in self._swallowed]:
+            self.monitor.discard(self._streams.pop(number).call)
+
+    def _flush(self) -> Commands:
+        if self._greeted and self._to_client:
+            data = b"".join(self._to_client)
+            self._to_client.clear()
+            yield SendData(self.client, data)
+
+    def _stop_reading(self) -> Commands:
+        self.monitor.unparsed_connections += 1
+        if not (self._requests.in_step and self._responses.in_step):
+            # The ends no longer share a compression table, so they cannot go on without us.
+            yield from self.reset("a frame was malformed")
+            return
+        self._reading, self._greeted = False, True
+        while self._streams:
+            self.monitor.discard(self._streams.popitem()[1].call)
+        self._to_client.append(bytes(self._server_frames.held))
+        yield from self._flush()
+        yield SendData(self.server, bytes(self._client_frames.held))
+
+    def client_closed(self) -> Commands:
+        if self._reading:
+            yield SendData(self.server, bytes(self._client_frames.held))
+        for call in self.open_calls():
+            self.monitor.caller_left(call)
+
+    def server_closed(self) -> Commands:
+        last = max((stream.release_at for stream in self._streams.values()), default=0)
+        if (left_s := last - self.monitor.clock()) > 0:
+            yield Wait(self.server, partial(asyncio.sleep, left_s))
+        for number in list(self._streams):
+            self._release(number)
+        if self._reading:
+            self._to_client.append(bytes(self._server_frames.held))
+        self._greeted = True
+        yield from self._flush()
+        for call in self.open_calls():
+            self.monitor.unanswered(call, "closed before the response ended")
+
+
+def _is_grpc(content_type: bytes) -> bool:
+    return content_type == b"application/grpc" or content_type.startswith(b"application/grpc+")
+
+
+def _ending(request: Frame, call: OpenCall, rule: Rule) -> list[tuple[Frame, Block | None]]:
+    """Return the frames with which a fault answers in the server's place."""
+
+    def reset(code: int) -> tuple[Frame, None]:
+        raw = make_frame(h2.RST_STREAM, 0, request.stream, code.to_bytes(4))
+        return Frame(h2.RST_STREAM, 0, request.stream, raw), None
+
+    if rule.kind == "reset":
+        return [reset(h2.INTERNAL_ERROR)]
+    headers = [(b":status", b"%d" % (rule.status or 503))]
+    if call.protocol == "grpc" and (rule.grpc_status or rule.status == 503):
+        headers = [
+            (b":status", b"200"),
+            (b"content-type", b"application/grpc"),
+            (b"grpc-status", b"%d" % grpc_codes.NAMES.index(rule.grpc_status or "UNAVAILABLE")),
+            (b"grpc-message", ABORT_TEXT),
+        ]
+    answer = Frame(h2.HEADERS, h2.END_STREAM, request.stream, b""), Block(b"", b"", headers)
+    return [answer] if request.flags & h2.END_STREAM else [answer, reset(h2.NO_ERROR)]

@@ -1,0 +1,87 @@
+"""Turn judged calls into records and traffic counts."""
+
+from meshsleuth.contracts.records import BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Call
+from meshsleuth.sidecar.calls import Callee, OpenCall
+from meshsleuth.sidecar.habits import Habits
+from meshsleuth.sidecar.oracle import Failure
+from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.roster import Roster
+from meshsleuth.sidecar.trace_ids import new_call_id
+from meshsleuth.sidecar.traffic import Traffic
+
+INHERITED_FLAGS = BACKGROUND | DETACHED
+
+
+class Recorder:
+    def __init__(self, outbox: Outbox, traffic: Traffic) -> None:
+        self._outbox = outbox
+        self._traffic = traffic
+        self._habits = Habits()
+
+    def record(self, call: OpenCall, failure: Failure | None, skipped: int, roster: Roster) -> None:
+        assert call.ended is not None
+        duration_ms = (call.ended - call.started) * 1000
+        parent = call.parent
+        # The linker remembers answered requests, which must not keep their messages alive.
+        call.request = call.response = call.parent = None
+        if not (call.covered or call.is_health_check):
+            self._traffic.count(call.leg.service, failure is not None, duration_ms)
+        if parent:
+            parent.child_failed |= failure is not None
+            parent.children += call.protocol == "tcp"
+        elif call.leg.inbound and roster.directory.containers:
+            for callee, cause in self._habits.missed_calls(call, failure is not None, roster):
+                self._record_missed(call, callee, cause)
+        if call.protocol == "tcp" and call.flags & PAIRED:
+            # No header ties this view to the caller's, so only the caller's counts, unless this
+            # one is needed as the entry of the calls that it caused.
+            if not call.children:
+                return
+            call.flags &= ~PAIRED
+        given = call.carried_ids
+        aliases = given[:1] if given and given[0] != call.trace else ()
+        record = Call(
+            call.trace,
+            call.root,
+            call.id,
+            call.parent_id,
+            call.link,
+            call.flags,
+            call.leg.service,
+            call.operation,
+            call.caller,
+            call.ended,
+            duration_ms,
+            call.status,
+            failure and failure.phase,
+            failure and failure.reason,
+            call.children,
+            (call.started - parent.started) * 1000 if parent else None,
+            (*aliases, call.own_trace) if call.own_trace else aliases,
+            skipped,
+            call.faults,
+            call.grpc_status,
+        )
+        self._outbox.add(call.trace, record)
+
+    def _record_missed(self, request: OpenCall, callee: Callee, cause: str) -> None:
+        assert request.ended is not None
+        request.children += 1
+        if not request.is_health_check:
+            self._traffic.count(callee.service, True, None)
+        record = Call(
+            trace=request.trace,
+            root=request.root,
+            id=new_call_id(),
+            parent=request.id,
+            link="inferred",
+            flags=CALLER_VIEW | request.flags & INHERITED_FLAGS,
+            service=callee.service,
+            operation=callee.operation,
+            caller=request.leg.service,
+            at_s=request.ended,
+            duration_ms=None,
+            phase="no_response",
+            reason=cause,
+        )
+        self._outbox.add(request.trace, record)

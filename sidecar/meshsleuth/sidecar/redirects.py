@@ -1,0 +1,120 @@
+"""The nftables rules that bring a container's TCP connections to its sidecar.
+
+A redirect makes every connect succeed, which would fool a loop that waits for a port. So inbound,
+we redirect only where something listens. Outbound, an address on the container's own networks is
+redirected only if that port is known to be open: from the attacher's directory, or because the
+kernel has seen it accept. Otherwise the connection goes direct, and is refused or not.
+"""
+
+import ipaddress
+import os
+import socket
+from collections.abc import Iterable
+
+import psutil
+
+from meshsleuth.contracts.directory import Directory
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.sidecar.nftables import Nftables, NftablesError
+
+_TABLE = "inet meshsleuth"
+_FAMILIES = {4: ("ip", "ipv4_addr"), 6: ("ip6", "ipv6_addr")}
+# Anything else belongs to a connection that is older than the table, and must stay as it is.
+_OPENING = "tcp flags & (syn | ack) == syn"
+
+
+class Redirects:
+    def __init__(self, inbound_port: int, outbound_port: int) -> None:
+        try:
+            self._nftables = Nftables()
+            self._nftables.run(_table(inbound_port, outbound_port))
+        except NftablesError as error:
+            raise UserError(
+                f"Cannot redirect traffic with nftables: {error}. A sidecar needs Linux 5.12 or "
+                "later with nftables (nat, redir, socket and fib), and the NET_ADMIN capability."
+            ) from None
+        self._applied = ""
+        self.follow(Directory())
+
+    def follow(self, directory: Directory) -> None:
+        running = [c for c in directory.containers if c.state == "running"]
+        commands = ""
+        for version in _FAMILIES:
+            ports = {
+                f"{address} . {port}"
+                for container in running
+                for address in _of_version(container.addresses, version)
+                for port in container.ports
+            }
+            commands += _fill(f"near{version}", _local_networks(version))
+            commands += _fill(f"open{version}", ports)
+            commands += _fill(f"outsiders{version}", _of_version(directory.outsiders, version))
+        if commands != self._applied:
+            self._nftables.run(commands)
+            self._applied = commands
+
+    def release(self) -> None:
+        """Send new connections direct. The chains stay, since open connections need their NAT."""
+        self._nftables.run(f"flush chain {_TABLE} inbound\nflush chain {_TABLE} outbound")
+
+
+def _table(inbound_port: int, outbound_port: int) -> str:
+    sets = unknown = learning = ""
+    for version, (ip, address) in _FAMILIES.items():
+        sets += f"""
+            set near{version} {{ type {address}; flags interval; auto-merge; }}
+            set outsiders{version} {{ type {address}; }}
+            set open{version} {{ type {address} . inet_service; }}
+            set accepted{version} {{
+                type {address} . inet_service; flags dynamic, timeout; timeout 3s; size 4096;
+            }}"""
+        unknown += f"""
+            {ip} daddr @near{version} {ip} daddr != @outsiders{version} \
+            {ip} daddr . tcp dport != @open{version} {ip} daddr . tcp dport != @accepted{version} \
+            return"""
+        learning += f"""
+            tcp flags & (syn | ack) == syn | ack {ip} saddr @near{version} \
+            update @accepted{version} {{ {ip} saddr . tcp sport }}"""
+    # Priority -101 comes just before the rules with which Docker serves DNS.
+    return f"""
+        table {_TABLE} {{
+            flags owner
+            {sets}
+            chain inbound {{
+                type nat hook prerouting priority -101;
+                {_OPENING} fib daddr type local socket transparent 0 redirect to :{inbound_port}
+            }}
+            chain outbound {{
+                type nat hook output priority -101;
+                meta skgid {os.getegid()} return
+                fib daddr type local return
+                {unknown}
+                {_OPENING} redirect to :{outbound_port}
+            }}
+            chain learning {{
+                type filter hook input priority 0;
+                {learning}
+            }}
+        }}"""
+
+
+def _fill(name: str, elements: Iterable[str]) -> str:
+    listed = ", ".join(sorted(elements))
+    additions = f"add element {_TABLE} {name} {{ {listed} }}\n" if listed else ""
+    return f"flush set {_TABLE} {name}\n{additions}"
+
+
+def _of_version(addresses: Iterable[str], version: int) -> list[str]:
+    return [str(ip) for ip in map(ipaddress.ip_address, addresses) if ip.version == version]
+
+
+def _local_networks(version: int) -> set[str]:
+    family = socket.AF_INET if version == 4 else socket.AF_INET6
+    networks = set()
+    for addresses in psutil.net_if_addrs().values():
+        for address in addresses:
+            if address.family == family and address.netmask:
+                bits = int(ipaddress.ip_address(address.netmask)).bit_count()
+                host = address.address.partition("%")[0]
+                networks.add(str(ipaddress.ip_network(f"{host}/{bits}", strict=False)))
+    return networks

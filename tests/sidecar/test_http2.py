@@ -1,0 +1,166 @@
+"""HTTP/2 and gRPC through two sidecars, with grpcio, curl and nginx at the ends."""
+
+import queue
+import secrets
+import subprocess
+import time
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from meshsleuth.sidecar.proxy import http2_frames as h2
+from tests import greeter
+from tests.harness import Mesh, eventually, free_port, listens, new_trace, require, start_nginx
+from tests.servers import RawServer, connect, read_all
+
+
+@pytest.fixture(scope="module")
+def shared_rig(tmp_path_factory):
+    with Mesh(tmp_path_factory.mktemp("h2")) as mesh, RawServer() as raw:
+        port, nginx = free_port(), free_port()
+        server = greeter.serve(f"127.0.0.1:{port}")
+        echo = "return 200 '$http_traceparent $http_x_meshsleuth $http_x_long'"
+        server_block = f"server {{ listen 127.0.0.1:{nginx} http2; {echo}; }}"
+        start_nginx(mesh, "web", f"large_client_header_buffers 4 64k; {server_block}")
+        doors = {
+            "greeter": mesh.add_sidecar("greeter", port)[0],
+            "nginx": mesh.add_sidecar("nginx", nginx)[0],
+        }
+        _, exits = mesh.add_sidecar("client", None, doors | {"raw": raw.port})
+        mesh.wait_until_ready()
+        eventually(lambda: listens(nginx))
+        yield SimpleNamespace(mesh=mesh, doors=doors, exits=exits, raw=raw)
+        server.stop(0)
+
+
+@pytest.fixture
+def rig(shared_rig):
+    yield shared_rig
+    shared_rig.mesh.api("/api/v1/faults", "DELETE")
+
+
+@pytest.fixture(params=["doors", "exits"], ids=["one-sidecar", "two-sidecars"])
+def channel(rig, request):
+    address = f"127.0.0.1:{getattr(rig, request.param)['greeter']}"
+    with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as opened:
+        yield opened
+
+
+def say(channel, message=b"hi", **options):
+    return channel.unary_unary("/test.Greeter/Say")(message, timeout=10, **options)
+
+
+def code_of(call):
+    try:
+        call()
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"
+
+
+@pytest.mark.parametrize(
+    ("status", "phase"), [("OK", None), ("NOT_FOUND", None), ("INTERNAL", "exception")]
+)
+def test_grpc_status_decides_in_trailers_and_in_a_response_of_headers_alone(
+    rig, channel, status, phase
+):
+    ending = b"" if status == "OK" else status.encode()
+    count = channel.unary_stream("/test.Greeter/Count")
+    calls = {
+        "Say": lambda metadata: say(channel, ending and b"FAIL " + ending, metadata=metadata),
+        "Count": lambda metadata: list(count(b"3 10 " + ending, metadata=metadata)),
+    }
+    for method, make in calls.items():
+        trace, headers = new_trace()
+        assert code_of(lambda: make(list(headers.items()))) == status  # noqa: B023
+        (call,) = rig.mesh.transaction(trace)["calls"]
+        assert (call["operation"], call["status"], call["phase"]) == (
+            f"/test.Greeter/{method}",
+            200,
+            phase,
+        )
+
+
+def test_the_server_gets_a_traceparent_and_never_our_header(channel):
+    for metadata in ((), [("traceparent", "junk")], (), [("x-meshsleuth", "junk"), ("x-b", "1")]):
+        keys = say(channel, b"METADATA", metadata=metadata).split()
+        assert keys.count(b"traceparent") == 1
+        assert b"x-meshsleuth" not in keys
+
+
+def test_large_messages_and_a_conversation_stream(channel):
+    large = secrets.token_bytes(3_000_000)
+    assert say(channel, large) == large
+
+    outgoing = queue.Queue()
+    replies = channel.stream_stream("/test.Greeter/Chat")(iter(outgoing.get, None), timeout=10)
+    for word in (b"one", b"two"):
+        outgoing.put(word)
+        assert next(replies) == word
+    outgoing.put(None)
+    assert list(replies) == []
+
+
+def test_an_abort_ends_one_call_and_the_connection_goes_on(rig, channel):
+    assert say(channel, metadata=[("x-a", "1")]) == b"hi"
+    fault = rig.mesh.inject(kind="abort", service="greeter", grpc_status="not_found", max_count=30)
+
+    # Together they hold more than a connection's flow-control window, which must be given back.
+    codes = [
+        code_of(lambda: say(channel, bytes(1_000_000), metadata=[("x-b", "2")])) for _ in range(32)
+    ]
+
+    assert codes == ["NOT_FOUND"] * 30 + ["OK"] * 2
+    assert b"x-b" in say(channel, b"METADATA", metadata=[("x-b", "2")])
+    assert rig.mesh.get(f"faults/{fault['id']}")["matched"] == 30
+
+
+@pytest.mark.parametrize(("kind", "code"), [("abort", "UNAVAILABLE"), ("reset", "INTERNAL")])
+def test_a_fault_may_hit_the_first_call_of_a_connection(rig, channel, kind, code):
+    rig.mesh.inject(kind=kind, service="greeter", max_count=1)
+    trace, headers = new_trace()
+
+    assert code_of(lambda: say(channel, metadata=list(headers.items()))) == code
+    assert say(channel) == b"hi"
+    assert rig.mesh.transaction(trace)["verdict"] == "fail"
+
+
+def test_a_delay_holds_only_its_own_stream(rig, channel):
+    rig.mesh.inject(kind="delay", service="greeter", operation="test.Greeter/Say", delay_ms=2000)
+    started = time.monotonic()
+    slow = channel.unary_unary("/test.Greeter/Say").future(b"slow", timeout=10)
+
+    assert len(list(channel.unary_stream("/test.Greeter/Count")(b"5 10"))) == 5
+    assert not slow.done()
+    assert slow.result() == b"slow"
+    assert time.monotonic() - started >= 2
+
+
+def test_curl_speaks_http2_to_nginx_with_a_header_that_needs_several_frames(rig):
+    trace, headers = new_trace()
+    long = secrets.token_hex(20_000)
+    command = [require("curl"), "-sS", "--noproxy", "*", "--http2-prior-knowledge"]
+    command += ["-H", f"traceparent: {headers['traceparent']}", "-H", f"x-long: {long}"]
+
+    body = subprocess.check_output(
+        [*command, f"http://127.0.0.1:{rig.exits['nginx']}/a/1"], text=True
+    )
+
+    assert body == f"{headers['traceparent']}  {long}"
+    assert rig.mesh.transaction(trace, verdict="pass")["calls"][0]["operation"] == "GET /a/{id}"
+
+
+@pytest.mark.parametrize("block", [b"\x82\x84", b"\xff\xff\xff\xff\x7f"], ids=["valid", "broken"])
+def test_frames_pass_as_they_came(rig, block):
+    settings = h2.make_frame(h2.SETTINGS, 0, 0, b"")
+    padded = h2.make_frame(h2.HEADERS, h2.END_HEADERS | h2.PADDED, 1, b"\x02" + block + b"\0\0")
+    sent = h2.PREFACE + settings + padded + h2.make_frame(0x77, 0, 0, b"unknown") + b"\0\0"
+    rig.raw.script = lambda c: (c.sendall(settings), c.sendall(read_all(c)[24:]))
+
+    with connect(rig.exits["raw"]) as client:
+        assert client.recv(9) == settings
+        for start in range(0, len(sent), 5):
+            client.sendall(sent[start : start + 5])
+        client.shutdown(1)
+        assert read_all(client) == sent[24:]

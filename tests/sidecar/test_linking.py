@@ -1,0 +1,156 @@
+import pytest
+
+from meshsleuth.contracts.addresses import Address
+from meshsleuth.contracts.directory import Container, Directory
+from meshsleuth.contracts.records import BACKGROUND
+from meshsleuth.sidecar.calls import Leg
+from meshsleuth.sidecar.faults import Faults
+from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.policies import Policies
+from meshsleuth.sidecar.recorder import Recorder
+from meshsleuth.sidecar.roster import Roster
+from meshsleuth.sidecar.traffic import Traffic
+
+
+class Service:
+    """A monitor with a clock that the test moves."""
+
+    def __init__(self):
+        self.now = 0.0
+        self.outbox = Outbox("boot")
+        recorder = Recorder(self.outbox, Traffic("web", "boot", 0))
+        self.monitor = Monitor("web", Policies(), recorder, Faults(None), lambda: self.now)
+
+    def request(self, path="/", **headers):
+        fields = {
+            name.replace("_", "-").encode(): value.encode() for name, value in headers.items()
+        }
+        return self.monitor.begin_request(
+            Leg(True, "web", Address("web", 80)), "GET", path, fields
+        )[0]
+
+    def answer(self, call, status=200):
+        call.status = status
+        self.monitor.answered(call)
+
+    def call_out(self, path="/", fields=None):
+        """Make a call, and return the request that it was linked to."""
+        leg = Leg(False, "db", Address("db", 80), "db")
+        call = self.monitor.begin_request(leg, "GET", path, fields or {})[0]
+        parent = call.parent
+        self.answer(call)
+        return parent
+
+    def db_is(self, state, ports=(), **details):
+        container = Container("id", "db-1", "db", state, [], list(ports), **details)
+        self.monitor.roster = Roster((), Directory([container]))
+
+    def reasons(self):
+        records = [r for batch in self.outbox.batches(0).values() for r in batch.records]
+        return [record.reason for record in records if record.service == "db" and record.phase]
+
+
+def own_trace(number):
+    return {b"uber-trace-id": b"%x:1:0:1" % number}
+
+
+def test_with_no_id_the_newest_request_is_the_parent_but_never_a_health_check():
+    service = Service()
+    _, newest, _ = service.request(), service.request(), service.request("/healthz")
+    assert service.call_out() is newest
+
+
+def test_each_request_claims_one_trace_of_the_services_own():
+    service = Service()
+    first, second = service.request(), service.request()
+
+    parents = [service.call_out(fields=own_trace(number)) for number in (1, 2, 2, 1)]
+
+    assert parents == [first, second, second, first]
+    assert first.own_trace == f"{1:032x}"
+
+
+def test_a_service_that_forwards_its_trace_does_not_adopt_a_timers():
+    service = Service()
+    request = service.request()
+    assert service.call_out(fields={b"traceparent": request.traceparent}) is request
+    assert (
+        service.call_out(fields={b"traceparent": b"00-%b-%b-01" % (b"1" * 32, b"1" * 16)}) is None
+    )
+
+
+def test_a_call_that_carries_the_id_is_linked_after_the_response_but_not_for_ever():
+    service = Service()
+    request = service.request()
+    service.answer(request)
+    service.now = 10
+    assert service.call_out(fields={b"traceparent": request.traceparent}) is request
+    service.now = 30
+    assert service.call_out(fields={b"traceparent": request.traceparent}) is None
+
+
+def test_a_timer_stays_background_while_requests_are_in_flight():
+    service = Service()
+    parents = []
+    for second in range(30):
+        service.now = second - 0.01
+        if second == 5:
+            request = service.request()
+        service.now = second
+        parents.append(service.call_out("/poll"))
+
+    assert parents == [None] * 30
+    assert service.call_out("/other") is request
+
+
+def test_a_call_that_both_a_timer_and_requests_make_stays_with_its_requests():
+    service = Service()
+    for second in range(20):
+        service.now = second
+        assert service.call_out() is None
+        if second > 3:
+            service.now += 0.4
+            request = service.request()
+            service.now += 0.005
+            assert service.call_out() is request
+            service.answer(request)
+
+
+@pytest.mark.parametrize(
+    ("path", "agent", "background"),
+    [
+        ("/healthz", "", True),
+        ("/actuator/health/liveness", "", True),
+        ("/", "kube-probe/1.30", True),
+        ("/patients/7/health", "", False),
+        ("/ping", "curl/8", False),
+    ],
+)
+def test_health_checks(path, agent, background):
+    assert bool(Service().request(path, user_agent=agent).flags & BACKGROUND) is background
+
+
+@pytest.mark.parametrize(
+    ("state", "details", "status", "expected"),
+    [
+        ("exited", {"exit_code": 3}, 502, ["its container exited with status 3"]),
+        ("exited", {"oom_killed": True}, 200, ["its container was killed for lack of memory"]),
+        ("running", {}, 502, ["nothing listens on port 80"]),
+        ("running", {"ports": [80]}, 502, []),
+        ("exited", {"exit_code": 3}, 404, []),
+    ],
+)
+def test_a_usual_callee_that_is_down_is_blamed_with_no_connection(state, details, status, expected):
+    service = Service()
+    service.db_is("running", [80])
+    for _ in range(5):
+        request = service.request("/orders")
+        service.call_out()
+        service.answer(request)
+
+    service.db_is(state, **details)
+    service.answer(service.request("/orders"), status)
+    service.answer(service.request("/static"), 500)
+
+    assert service.reasons() == expected
