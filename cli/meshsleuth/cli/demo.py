@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -32,14 +33,22 @@ def demo(
         int | None, typer.Option(min=1, max=3000, help="How long to load it. By default, 8.")
     ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep it running until Ctrl-C.")] = False,
+    copy_to: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Only write it out as a compose stack.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Start a ten-service stack, break one operation, and find it.
 
     Example: meshsleuth demo --fault wrong-state
     """
-    from meshsleuth.demo.system import demo_system
+    from meshsleuth.demo.system import copy_stack, demo_system
 
+    if copy_to:
+        copy_stack(copy_to)
+        output.say(f"Now run `meshsleuth up` in {copy_to}, then:")
+        output.say("  meshsleuth load --host http://127.0.0.1:8080 --seconds 20")
+        return
     if fault != "none" and fault not in FAULTS:
         raise UserError(f"--fault: there is no fault {fault!r}. Choose from: {_NAMES}.")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

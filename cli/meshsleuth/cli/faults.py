@@ -8,7 +8,7 @@ from urllib.parse import quote
 import typer
 
 from meshsleuth.cli import output
-from meshsleuth.cli.options import Json, Url, connect, parsed
+from meshsleuth.cli.options import Json, Project, Url, connect, parsed
 from meshsleuth.contracts.durations import parse_duration
 from meshsleuth.contracts.errors import UserError
 
@@ -18,6 +18,7 @@ _FLAG_OF_FIELD = {
     "jitter_ms": "--jitter",
     **{n: f"--{n.replace('_', '-')}" for n in ("operation", "from", "percent", "status", "seed")},
     "max_count": "--max-count",
+    "grpc_status": "--grpc-status",
 }
 
 
@@ -31,9 +32,11 @@ def inject(
     delay: Annotated[str | None, typer.Option(help="For a delay: its length.")] = None,
     jitter: Annotated[str | None, typer.Option(help="For a delay: more or less.")] = None,
     status: Annotated[int | None, typer.Option(help="For an abort. By default, 503.")] = None,
+    grpc_status: Annotated[str | None, typer.Option(help="For an abort of gRPC calls.")] = None,
     seed: Annotated[int | None, typer.Option(help="Hit the same calls on each run.")] = None,
     max_count: Annotated[int | None, typer.Option(help="End after this many hits.")] = None,
     url: Url = None,
+    project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Delay, abort or reset a service's calls for a while.
@@ -52,11 +55,12 @@ def inject(
         "delay_ms": None if delay is None else 1000 * parsed("--delay", parse_duration, delay),
         "jitter_ms": None if jitter is None else 1000 * parsed("--jitter", parse_duration, jitter),
         "status": status,
+        "grpc_status": grpc_status,
         "seed": seed,
         "max_count": max_count,
     }
     try:
-        fault = connect(url).post("/api/v1/faults", spec)
+        fault = connect(url, project).post("/api/v1/faults", spec)
     except UserError as error:
         message = re.sub(r"^\w+(?=:)", lambda m: _FLAG_OF_FIELD.get(m[0], m[0]), str(error))
         raise UserError(message) from None
@@ -74,13 +78,14 @@ def faults(
     clear: Annotated[bool, typer.Option("--clear", help="End them.")] = False,
     ended_too: Annotated[bool, typer.Option("--all", help="List ended faults too.")] = False,
     url: Url = None,
+    project: Project = None,
     as_json: Json = False,
 ) -> None:
     """List the active faults with their hits, or clear them.
 
     Example: meshsleuth faults --clear
     """
-    client = connect(url)
+    client = connect(url, project)
     path = f"/api/v1/faults/{quote(fault_id, safe='')}" if fault_id else "/api/v1/faults"
     reply = client.delete(path) if clear else client.get(path, state="all" if ended_too else None)
     items = [reply] if fault_id else reply["items"]
@@ -102,7 +107,7 @@ def _describe(fault: dict[str, Any]) -> str:
         jitter = f" ± {fault['jitter_ms']:g}" if fault["jitter_ms"] else ""
         action += f" by {fault['delay_ms']:g}{jitter} ms"
     elif action == "abort":
-        action += f" with {fault['status']}"
+        action += f" with {fault['grpc_status'] or fault['status']}"
     target = " ".join(filter(None, (fault["service"], fault["operation"])))
     caller = f" from {fault['from']}" if fault["from"] else ""
     limit = f", at most {fault['max_count']}" if fault["max_count"] else ""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from meshsleuth.cli import output
-from meshsleuth.cli.options import Json, Url, connect
+from meshsleuth.cli.options import Json, Project, Url, connect
 from meshsleuth.contracts.errors import UserError
 
 DEFAULT_SECONDS = 60
@@ -30,6 +30,7 @@ def load(
         bool, typer.Option("--hook", help="Print the hook's path, for `locust -f`.")
     ] = False,
     url: Url = None,
+    project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Run a locustfile, and count Locust's failures against their transactions.
@@ -52,7 +53,7 @@ def load(
     workload = runner.Workload(
         locustfile, host, users, seconds, requests, locust_arguments or (), locust
     )
-    client = connect(url)
+    client = connect(url, project)
     try:
         client.post("/api/v1/verdicts", {"items": []})
     except UserError as error:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import demo, faults, load, rank, servers, status
+from meshsleuth.cli import demo, faults, load, rank, servers, stack, status
 from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.version import VERSION
 
 BAD_INPUT = 2
 OUR_BUG = 4
@@ -17,23 +18,28 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 for command in (
     demo.demo,
+    stack.up,
+    stack.down,
+    stack.attach,
+    stack.detach,
     load.load,
     rank.rank,
     status.status,
     faults.inject,
     faults.faults,
+    stack.doctor,
+    stack.image,
     servers.sidecar,
     servers.diagnoser,
     servers.token,
 ):
     app.command()(command)
+app.command(hidden=True)(servers.attacher)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("meshsleuth"))
+        print(VERSION)
         raise typer.Exit
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from meshsleuth.compose.project import Project as ComposeProject
 from meshsleuth.contracts.client import DEFAULT_URL, Client
 from meshsleuth.contracts.errors import UserError
 
@@ -12,11 +13,12 @@ Url = Annotated[
     str | None,
     typer.Option(envvar="MESHSLEUTH_URL", help=f"The diagnoser. By default, {DEFAULT_URL}."),
 ]
+Project = Annotated[str | None, typer.Option("--project", "-p", help="A compose project's name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 
-def connect(url: str | None) -> Client:
-    return Client(url or DEFAULT_URL)
+def connect(url: str | None, project: str | None) -> Client:
+    return Client(ComposeProject(project).diagnoser_url() if project else url or DEFAULT_URL)
 
 
 def parsed[Value](flag: str, parse: Callable[[str], Value], text: str) -> Value:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from meshsleuth.cli import output
-from meshsleuth.cli.options import Json, Url, connect
+from meshsleuth.cli.options import Json, Project, Url, connect
 from meshsleuth.contracts.client import UnreachableError
 
 if TYPE_CHECKING:
@@ -37,13 +37,14 @@ def rank(
     ] = "any",
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
     url: Url = None,
+    project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Say which operation or service causes the failures.
 
     Example: meshsleuth rank --window 1m --by service
     """
-    client = connect(url)
+    client = connect(url, project)
     query = {"window": window, "start": start, "end": end, "by": by, "method": method}
     ranking = client.get("/api/v1/ranking", failures=failures, **query)
     if not watch:

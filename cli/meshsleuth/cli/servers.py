@@ -1,4 +1,4 @@
-"""`meshsleuth sidecar`, `meshsleuth diagnoser` and `meshsleuth token`."""
+"""The commands that run one part of the system, and `meshsleuth token`."""
 
 import logging
 from pathlib import Path
@@ -28,24 +28,35 @@ def sidecar(
     ] = None,
     config: ConfigFile = None,
     addon: Annotated[list[Path] | None, typer.Option(help="A mitmproxy addon.")] = None,
+    pid: Annotated[
+        int | None, typer.Option(help="The process tree whose resources to sample.")
+    ] = None,
+    transparent: Annotated[
+        bool, typer.Option("--transparent", help="Take all TCP in this network namespace.")
+    ] = False,
+    # The attacher passes these three.
+    container: Annotated[str | None, typer.Option(hidden=True)] = None,
+    layer: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    volume: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the sidecar of one service.
 
     Example: meshsleuth sidecar --service web --redis redis://127.0.0.1:6379
     --inbound 127.0.0.1:8080=127.0.0.1:9080 --outbound quotes=127.0.0.1:7001=127.0.0.1:8081
     """
-    from meshsleuth.sidecar.settings import Port, Settings
+    from meshsleuth.sidecar.settings import Port, Settings, Watched
 
     name = parsed("--service", service_name, service)
     ports = [Port.parse(text, inbound=True) for text in inbound or ()]
     ports += [Port.parse(text, inbound=False) for text in outbound or ()]
-    if not ports:
+    if not ports and not transparent:
         raise UserError("The sidecar has no port. Add --inbound or --outbound.")
 
     from meshsleuth.sidecar.process import run
 
     _log_to_stderr()
-    run(Settings(name, redis, ports, config, addon or []))
+    watched = Watched(container, layer, volume or []) if container else None
+    run(Settings(name, redis, ports, config, addon or [], transparent, pid, watched))
 
 
 def diagnoser(
@@ -54,6 +65,12 @@ def diagnoser(
     config: ConfigFile = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name.")
+    ] = None,
+    published_on: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST", help="In a container: the address that the port is published on."
+        ),
     ] = None,
 ) -> None:
     """Read the sidecars' records, and serve the API.
@@ -68,7 +85,21 @@ def diagnoser(
         # The sidecars apply it. Here a mistake in it is found before any of them starts.
         load_config(config)
     _log_to_stderr()
-    run(Settings(address, redis, allow_host or ()))
+    run(Settings(address, redis, allow_host or (), published_on or address.host))
+
+
+def attacher(
+    project: Annotated[str, typer.Option()],
+    image: Annotated[str, typer.Option()],
+    socket: Annotated[str, typer.Option()],
+    config: str | None = None,
+    only: Annotated[list[str] | None, typer.Option()] = None,
+) -> None:
+    """Give each container of a compose project a sidecar. `attach` runs this in a container."""
+    from meshsleuth.compose.attacher import Settings, run
+
+    _log_to_stderr()
+    run(Settings(project, image, socket, config, only or ()))
 
 
 def token() -> None:

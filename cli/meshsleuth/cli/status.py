@@ -1,9 +1,11 @@
 """`meshsleuth status`."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from meshsleuth.cli import output
-from meshsleuth.cli.options import Json, Url, connect
+from meshsleuth.cli.options import Json, Project, Url, connect
 
 _COUNTERS = {
     "queued_records": "records wait for Redis",
@@ -11,47 +13,91 @@ _COUNTERS = {
     "unparsed_connections": "HTTP connections relayed unread",
 }
 _ORDINARY_QUEUE = 2000
+_OPERATIONS_SHOWN = 2
 
 
-def status(url: Url = None, as_json: Json = False) -> None:
-    """Show each service's sidecars, and what they saw in the last five minutes.
+def status(url: Url = None, project: Project = None, as_json: Json = False) -> None:
+    """Show each service's sidecars, what they saw in five minutes, and what they cannot see.
 
     Example: meshsleuth status
     """
-    client = connect(url)
-    services = client.get("/api/v1/services")["items"]
+    client = connect(url, project)
+    listing = client.get("/api/v1/services")
     ranking = client.get("/api/v1/ranking")
     faults = client.get("/api/v1/faults")["items"]
     if as_json:
         verdict = {name: ranking[name] for name in ("status", "summary", "transactions", "quality")}
-        output.print_json({"url": client.url, **verdict, "services": services, "faults": faults})
+        parts = {"attacher": listing["attacher"], "services": listing["items"], "faults": faults}
+        output.print_json({"url": client.url, **verdict, **parts})
         return
     output.say(f"Diagnoser at {client.url}. {ranking['status']}: {ranking['summary']}")
     if faults:
         output.say(f"Active faults: {len(faults)}. See `meshsleuth faults`.")
-    if not services:
+    if listing["items"]:
+        print_services(listing)
+    else:
         output.say("No sidecar has reported yet. Each needs the same --redis as the diagnoser.")
-        return
-    headings = ["service", "sidecars>", "operations>", "calls>", "failed>", "background>", "notes"]
+
+
+def print_services(listing: dict[str, Any]) -> None:
+    services = listing["items"]
+    headings = ["service", "sidecars>", "calls>", "failed>", "background>", "operations"]
     rows = [
         (
-            *(s["name"], s["sidecars"], len(s["operations"])),
-            *(s["calls"], s["failed_calls"], s["background_calls"], "; ".join(_notes(s))),
+            s["name"],
+            s["sidecars"],
+            s["calls"],
+            s["failed_calls"],
+            s["background_calls"],
+            _busiest(s),
         )
         for s in services
     ]
-    output.console().print("", output.table(headings, rows), sep="\n")
+    output.console().print("", output.table(headings, rows), "", sep="\n")
+    for service in services:
+        for note in _notes(service):
+            output.say(f"{service['name']}: {note}")
+    if any(c["unseen_connections"] for service in services for c in service["containers"]):
+        output.say("`meshsleuth attach --restart` makes unseen connections open again, in sight.")
+    if listing["attacher"] == "silent":
+        output.say("The attacher has stopped, so new containers get no sidecar. Attach again.")
 
 
-def _notes(service: dict[str, Any]) -> list[str]:
+def _busiest(service: dict[str, Any]) -> str | None:
+    operations = sorted(service["operations"], key=lambda operation: -operation["calls"])
+    names = [operation["name"] for operation in operations[:_OPERATIONS_SHOWN]]
+    more = len(operations) - len(names)
+    return ", ".join(names) + (f" and {more} more" if more else "") or None
+
+
+def _notes(service: dict[str, Any]) -> Iterator[str]:
     instances = service["instances"]
-    notes = [f"silent since {i['last_seen'][:19]}Z" for i in instances if i["state"] == "silent"]
-    if not instances:
-        notes.append("seen by its callers only")
+    for instance in instances:
+        if instance["state"] == "silent":
+            yield f"a sidecar has been silent since {instance['last_seen'][:19]}Z."
+    if not instances and not service["containers"]:
+        yield "it has no sidecar, and is seen by its callers only."
+    for container in service["containers"]:
+        yield from _container_notes(container)
     for name, words in _COUNTERS.items():
         count = sum(instance[name] for instance in instances)
         if count > (_ORDINARY_QUEUE if name == "queued_records" else 0):
-            notes.append(f"{count:,} {words}")
+            yield f"{count:,} {words}."
     if service["skipped_checks"]:
-        notes.append(f"{service['skipped_checks']:,} checks skipped")
-    return notes
+        yield f"{service['skipped_checks']:,} checks skipped."
+
+
+def _container_notes(container: dict[str, Any]) -> Iterator[str]:
+    name = container["name"]
+    if container["fate"]:
+        yield f"{name} {container['fate']}."
+    elif container["skipped"]:
+        yield f"{name} has no sidecar: {container['skipped']}."
+    elif container["problem"]:
+        yield f"the sidecar of {name} does not start: {container['problem']}"
+    unseen = Counter(
+        (c["direction"], c["peer"], c["port"]) for c in container["unseen_connections"]
+    )
+    for (direction, peer, port), count in unseen.items():
+        route = f"from {peer} to port {port}" if direction == "inbound" else f"to {peer}:{port}"
+        yield f"{name} has {count} unseen connection{'s' * (count > 1)} {route}."

@@ -131,6 +131,20 @@ def _listens(address: Address) -> bool:
         return probe.connect_ex(address) == 0
 
 
+def copy_stack(folder: Path) -> None:
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise UserError(f"--copy-to: {folder} is not empty. Name a new folder.")
+        source = CONFIG.parent
+        shutil.copytree(
+            source / "stack", folder / "stack", ignore=shutil.ignore_patterns("*cache*")
+        )
+        for name in ("compose.yaml", "Dockerfile", CONFIG.name, LOCUSTFILE.name):
+            shutil.copyfile(source / name, folder / name)
+    except OSError as error:
+        raise UserError(f"--copy-to: cannot write {folder}: {error.strerror}.") from None
+
+
 @contextmanager
 def demo_system(fault: str) -> Iterator[DemoSystem]:
     with (

@@ -1,4 +1,4 @@
-"""Run one service: `python -m meshsleuth.demo.stack NAME`."""
+"""Run one service: `python -m stack NAME`."""
 
 import importlib
 import os
@@ -6,10 +6,10 @@ import sys
 
 from aiohttp import web
 
-from meshsleuth.demo.stack import bugs, kit
+from . import bugs, kit
 
 name = sys.argv[1]
-service = importlib.import_module(f"meshsleuth.demo.stack.{name}")
+service = importlib.import_module(f".{name}", __package__)
 bugs.plant(os.environ.get("DEMO_FAULT", "none"), name, service)
 web.run_app(
     kit.make_app(name, service.routes),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import refusal
+from .kit import refusal
 
 routes = web.RouteTableDef()
 

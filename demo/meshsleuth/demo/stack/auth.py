@@ -4,7 +4,7 @@ import secrets
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import call, refusal
+from .kit import call, refusal
 
 routes = web.RouteTableDef()
 users: dict[str, tuple[str, int]] = {}

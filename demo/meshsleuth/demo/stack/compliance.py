@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import call
+from .kit import call
 
 routes = web.RouteTableDef()
 TRADED = ("EUR", "GBP")

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import report
+from .kit import report
 
 routes = web.RouteTableDef()
 

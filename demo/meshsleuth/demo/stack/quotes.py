@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import call
+from .kit import call
 
 routes = web.RouteTableDef()
 STOCKS = {"1": ("ACME", 4_200), "2": ("BOLT", 18_500), "3": ("CRUX", 950), "4": ("DUNE", 31_000)}

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import call, refusal
+from .kit import call, refusal
 
 routes = web.RouteTableDef()
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from meshsleuth.demo.stack.kit import call
+from .kit import call
 
 routes = web.RouteTableDef()
 

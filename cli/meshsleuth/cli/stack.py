@@ -1,0 +1,150 @@
+"""`meshsleuth up`, `down`, `attach`, `detach`, `image` and `doctor`."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from meshsleuth.cli import output
+from meshsleuth.cli.options import Json, Project
+from meshsleuth.cli.status import print_services
+from meshsleuth.contracts.client import DEFAULT_URL
+from meshsleuth.contracts.errors import UserError
+
+if TYPE_CHECKING:
+    from meshsleuth.compose.attachment import Attached, Attachment
+
+ConfigFile = Annotated[
+    Path | None, typer.Option(help="By default, the meshsleuth.yaml beside the compose file.")
+]
+ComposeArguments = Annotated[list[str] | None, typer.Argument(metavar="[-- COMPOSE_ARGS]")]
+Purge = Annotated[bool, typer.Option("--purge", help="Also delete what was recorded.")]
+
+
+def up(
+    compose_arguments: ComposeArguments = None,
+    files: Annotated[
+        list[Path] | None, typer.Option("-f", "--file", help="A compose file.")
+    ] = None,
+    project: Project = None,
+    config: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Start a compose stack with a sidecar beside each container.
+
+    Example: meshsleuth up -f compose.yaml -- --build --scale web=2
+    """
+    with _attachment() as attachment:
+        attached = attachment.up(files or (), project, config, compose_arguments or ())
+    _show(attached, as_json)
+
+
+def attach(
+    project: Project = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="SERVICE", help="Watch only these.")
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Restart containers whose connections we cannot see.")
+    ] = False,
+    config: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Put sidecars into a compose stack that already runs.
+
+    Example: meshsleuth attach --project shop
+    """
+    with _attachment() as attachment:
+        attached = attachment.attach(project, config, only or (), restart=restart)
+    _show(attached, as_json)
+
+
+def detach(project: Project = None, purge: Purge = False, as_json: Json = False) -> None:
+    """Take the sidecars out, and leave the stack running.
+
+    Example: meshsleuth detach --project shop
+    """
+    with _attachment() as attachment:
+        name = attachment.detach(project, purge=purge)
+    _confirm(name, f"meshsleuth is detached from {name}.", as_json)
+
+
+def down(
+    compose_arguments: ComposeArguments = None,
+    project: Project = None,
+    purge: Purge = False,
+    as_json: Json = False,
+) -> None:
+    """Remove a compose stack and its sidecars.
+
+    Example: meshsleuth down -- --volumes
+    """
+    with _attachment() as attachment:
+        name = attachment.down(project, compose_arguments or (), purge=purge)
+    _confirm(name, f"{name} is down.", as_json)
+
+
+def image() -> None:
+    """Build our image if it is missing, and print its name. `up` and `attach` do this too.
+
+    Example: meshsleuth image
+    """
+    from meshsleuth.compose.engine import docker_engine
+    from meshsleuth.compose.image import ensure_image
+
+    with docker_engine() as api:
+        print(ensure_image(api, _report))
+
+
+def doctor(as_json: Json = False) -> None:
+    """Check Docker, Compose, the kernel, memory and ports.
+
+    Example: meshsleuth doctor
+    """
+    from meshsleuth.compose.doctor import examine
+
+    findings = list(examine())
+    if as_json:
+        output.print_json({"items": [asdict(finding) for finding in findings], "next": None})
+    else:
+        rows = [(finding.check, finding.status, finding.detail) for finding in findings]
+        output.console().print(output.table(["check", "status", "detail"], rows))
+    if failed := next((finding for finding in findings if finding.status == "failed"), None):
+        raise UserError(failed.detail)
+
+
+def _report(line: str) -> None:
+    output.console(stderr=True).print(output.text(line), soft_wrap=True)
+
+
+@contextmanager
+def _attachment() -> Iterator[Attachment]:
+    from meshsleuth.compose.attachment import Attachment
+    from meshsleuth.compose.engine import docker_engine
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with docker_engine() as api:
+        yield Attachment(api, _report)
+
+
+def _show(attached: Attached, as_json: bool) -> None:
+    url = attached.client.url
+    listing = attached.client.get("/api/v1/services")
+    if as_json:
+        output.print_json({"project": attached.project, "url": url, "services": listing["items"]})
+        return
+    print_services(listing)
+    flag = "" if url == DEFAULT_URL else f" --project {attached.project}"
+    output.say(
+        f"Watching {attached.project} at {url}. Send traffic, then run `meshsleuth rank{flag}`."
+    )
+
+
+def _confirm(project: str, line: str, as_json: bool) -> None:
+    output.print_json({"project": project}) if as_json else output.say(line)

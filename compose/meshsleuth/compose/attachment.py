@@ -1,0 +1,213 @@
+"""`up`, `attach`, `detach` and `down`, as the user's machine carries them out."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from docker import APIClient
+
+from meshsleuth.compose import project as names
+from meshsleuth.compose.compose_command import Compose, has_compose_file, split_arguments
+from meshsleuth.compose.control_plane import ControlPlane, Plan
+from meshsleuth.compose.engine import ENGINE_ERRORS
+from meshsleuth.compose.image import ensure_image
+from meshsleuth.compose.kernel import check_redirects
+from meshsleuth.compose.project import Project
+from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.config import Sources, load_config
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.tokens import ensure_token
+
+_CONFIG_NAMES = ("meshsleuth.yaml", "meshsleuth.yml")
+_PATIENCE_S = 90
+"""Without progress."""
+
+
+@dataclass(frozen=True)
+class Attached:
+    project: str
+    client: Client
+
+
+class Attachment:
+    def __init__(self, api: APIClient, report: Callable[[str], None]) -> None:
+        self._api = api
+        self._report = report
+
+    def up(
+        self, files: Sequence[Path], project: str | None, config: Path | None, extra: Sequence[str]
+    ) -> Attached:
+        flags, arguments = split_arguments(extra)
+        compose = Compose(files, project, flags)
+        model = compose.model()
+        name, services = model["name"], model.get("services") or {}
+        plan = self._plan(config or _config_in(compose.folder), services, ())
+        check_redirects(self._api, plan.image)
+        with self._attaching(name, plan) as (plane, client):
+            self._wait(name, plane, client)
+            with _pausable(plane, () if "--wait" in arguments else _not_awaited(services)):
+                compose.up(name, arguments)
+                self._wait(name, plane, client)
+        return Attached(name, client)
+
+    def attach(
+        self, project: str | None, config: Path | None, only: Sequence[str], *, restart: bool
+    ) -> Attached:
+        name = project or self._only_project(names.COMPOSE_PROJECT, "runs")
+        containers = self._containers(name)
+        if not any(container["State"] != "exited" for container in containers):
+            running = ", ".join(self._projects(names.COMPOSE_PROJECT)) or "none"
+            raise UserError(
+                f"No compose project {name!r} is running. Running projects: {running}. "
+                "Name one with --project, or start yours with `meshsleuth up`."
+            )
+        services = {container["Labels"][names.COMPOSE_SERVICE] for container in containers}
+        if unknown := sorted(set(only) - services):
+            raise UserError(
+                f"--only: {name} has no service {unknown[0]!r}. "
+                f"It has: {', '.join(sorted(services))}."
+            )
+        folder = Path(containers[0]["Labels"].get(f"{names.COMPOSE_PROJECT}.working_dir", "."))
+        plan = self._plan(config or _config_in(folder), services, only)
+        with self._attaching(name, plan) as (plane, client):
+            statuses = self._wait(name, plane, client)
+            if stale := [status for status in statuses if restart and _needs_restart(status)]:
+                self._report(f"Restarting {', '.join(status['name'] for status in stale)}.")
+                with _pausable(plane, services), ThreadPoolExecutor(16) as pool:
+                    list(pool.map(self._api.restart, (status["id"] for status in stale)))
+                    self._wait(name, plane, client)
+        return Attached(name, client)
+
+    def detach(self, project: str | None, *, purge: bool) -> str:
+        name = project or self._only_project(names.PROJECT, "is attached")
+        found = ControlPlane(self._api, Project(name)).remove(purge=purge)
+        if not (found or purge or self._containers(name)):
+            attached = ", ".join(self._projects(names.PROJECT)) or "none"
+            raise UserError(f"There is no project {name!r}. meshsleuth is attached to: {attached}.")
+        return name
+
+    def down(self, project: str | None, arguments: Sequence[str], *, purge: bool) -> str:
+        name = self.detach(project, purge=purge)
+        if containers := self._containers(name):
+            Compose.of_running(name, containers[0]["Labels"]).down(arguments)
+        return name
+
+    def _containers(self, project: str) -> list[dict[str, Any]]:
+        wanted = [f"{names.COMPOSE_PROJECT}={project}", names.COMPOSE_SERVICE]
+        return list(self._api.containers(all=True, filters={"label": wanted}))
+
+    def _projects(self, label: str) -> list[str]:
+        containers = self._api.containers(all=label == names.PROJECT, filters={"label": label})
+        return sorted({container["Labels"][label] for container in containers})
+
+    def _only_project(self, label: str, verb: str) -> str:
+        """Return the project of this folder's compose file, or else the only one there is."""
+        if has_compose_file(Path.cwd()):
+            return str(Compose((), None).model()["name"])
+        projects = self._projects(label)
+        if len(projects) == 1:
+            return projects[0]
+        if projects:
+            raise UserError(f"Name the project with --project: {', '.join(projects)}.")
+        raise UserError(f"No compose project {verb}. Start yours with `meshsleuth up`.")
+
+    def _plan(self, config: Path | None, services: Collection[str], only: Sequence[str]) -> Plan:
+        flags = [f"--only={service}" for service in sorted(only)]
+        files = {}
+        if config:
+            config = config.absolute()
+            sources = Sources(config.parent, [config], portable=True)
+            named = load_config(config, sources).service_names
+            known = {service.lower() for service in services}
+            # A name with a dot may be an outside host.
+            for name in sorted(n for n in named if n.lower() not in known and "." not in n):
+                self._report(f"Note: {config.name} names {name!r}, which is no service here.")
+            files = {f"config{os.path.normpath(file)}": file.read_bytes() for file in sources.files}
+            flags.append(f"--config={names.RUN_FOLDER}/config{os.path.normpath(config)}")
+        return Plan(ensure_image(self._api, self._report), ensure_token(), flags, files)
+
+    @contextmanager
+    def _attaching(self, name: str, plan: Plan) -> Iterator[tuple[ControlPlane, Client]]:
+        """If anything goes wrong, Ctrl-C included, leave the stack as it was."""
+        plane = ControlPlane(self._api, Project(name))
+        was_attached = bool(plane.containers())
+        try:
+            self._report("Starting Redis, the diagnoser and the attacher.")
+            yield plane, Client(plane.start(plan))
+        except BaseException:
+            if not was_attached:
+                with suppress(*ENGINE_ERRORS):
+                    plane.remove()
+            raise
+
+    def _wait(self, name: str, plane: ControlPlane, client: Client) -> list[dict[str, Any]]:
+        """Wait until each running container has a sidecar, or a reason for none."""
+        last, progressed = None, time.monotonic()
+        while True:
+            listing: dict[str, Any] = {"attacher": None, "items": []}
+            with suppress(UserError):
+                listing = client.get("/api/v1/services", window="1s")
+            statuses = {c["id"]: c for service in listing["items"] for c in service["containers"]}
+            for status in statuses.values():
+                if status["problem"]:
+                    raise UserError(f"The sidecar of {status['name']} failed: {status['problem']}")
+            live = [c for c in self._containers(name) if c["State"] in ("running", "paused")]
+            waiting = [c["Names"][0][1:] for c in live if not _is_ready(statuses.get(c["Id"]))]
+            if listing["attacher"] == "live" and not waiting:
+                return list(statuses.values())
+            if len(waiting) != last:
+                last, progressed = len(waiting), time.monotonic()
+                if waiting:
+                    self._report(f"Sidecars: {len(live) - len(waiting)} of {len(live)} ready.")
+            if listing["attacher"] != "live" and (crash := plane.crash()):
+                raise UserError(crash)
+            if time.monotonic() > progressed + _PATIENCE_S:
+                raise UserError(
+                    f"Gave up on {', '.join(waiting) or 'the attacher'} at {client.url}. The engine "
+                    "must publish ports on this machine's loopback. Try `meshsleuth doctor`."
+                )
+            time.sleep(0.25)
+
+
+def _is_ready(status: dict[str, Any] | None) -> bool:
+    if status is None or status["state"] != "running":
+        return False
+    return bool(status["skipped"]) or (status["sidecar"] == "live" and not status["held"])
+
+
+def _needs_restart(status: dict[str, Any]) -> bool:
+    """Restart an unseen connection's client where we can, since servers are often databases."""
+    return any(
+        c["direction"] == "outbound" or not c["in_stack"] for c in status["unseen_connections"]
+    )
+
+
+def _config_in(folder: Path) -> Path | None:
+    return next((folder / name for name in _CONFIG_NAMES if (folder / name).is_file()), None)
+
+
+def _not_awaited(services: dict[str, Any]) -> set[str]:
+    awaited = {
+        name
+        for service in services.values()
+        if isinstance(dependencies := service.get("depends_on"), dict)
+        for name, how in dependencies.items()
+        if how.get("condition") == "service_healthy"
+    }
+    return set(services) - awaited
+
+
+@contextmanager
+def _pausable(plane: ControlPlane, services: Collection[str]) -> Iterator[None]:
+    """Tell the attacher whose health nobody is waiting for. See `pauses`."""
+    name = Path(names.PAUSABLE_FILE).name
+    plane.put_files({name: "\n".join(services).encode()})
+    try:
+        yield
+    finally:
+        plane.put_files({name: b""})

@@ -1,0 +1,134 @@
+"""Run the user's own Compose, version 1.29 or later."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML
+
+from meshsleuth.contracts.errors import UserError
+
+VARIABLE = "MESHSLEUTH_COMPOSE"
+_FILE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_GLOBAL_FLAGS = ("--profile", "--env-file", "--project-directory")
+_LABEL = "com.docker.compose.project"
+
+
+@dataclass(frozen=True)
+class Program:
+    command: tuple[str, ...]
+    version: str
+
+    @classmethod
+    def find(cls) -> Self:
+        chosen = shlex.split(os.environ.get(VARIABLE, ""))
+        for command in [chosen] if chosen else [["docker", "compose"], ["docker-compose"]]:
+            if shutil.which(command[0]):
+                asked = subprocess.run(
+                    [*command, "version", "--short"], capture_output=True, text=True
+                )
+                if asked.returncode == 0:
+                    return cls(tuple(command), asked.stdout.strip())
+        raise UserError(
+            f"Found no working {shlex.join(chosen) or '`docker compose` or `docker-compose`'}. "
+            f"Install Compose, or set {VARIABLE} to its command."
+        )
+
+    @property
+    def is_legacy(self) -> bool:
+        return self.version.startswith("1.")
+
+
+def has_compose_file(folder: Path) -> bool:
+    return "COMPOSE_FILE" in os.environ or any((folder / name).exists() for name in _FILE_NAMES)
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate the flags that Compose wants before `up` from those that it wants after."""
+    before: list[str] = []
+    after: list[str] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument in _GLOBAL_FLAGS:
+            before += [argument, next(remaining, "")]
+        elif argument.partition("=")[0] in _GLOBAL_FLAGS:
+            before.append(argument)
+        elif argument not in ("-d", "--detach"):
+            after.append(argument)
+    return before, after
+
+
+class Compose:
+    def __init__(
+        self, files: Sequence[Path], project: str | None, flags: Sequence[str] = ()
+    ) -> None:
+        self._program = Program.find()
+        self._files = files
+        self._project = project
+        self._command = [*self._program.command, *flags]
+        self._command += [part for file in files for part in ("-f", str(file))]
+        self._command += ["-p", project] if project else []
+
+    @classmethod
+    def of_running(cls, project: str, labels: Mapping[str, str]) -> Self:
+        """Find a project's files from the labels of one of its containers."""
+        folder = Path(labels.get(f"{_LABEL}.working_dir", "."))
+
+        def locate(name: str) -> Path:
+            # Compose 1 records a path as it was typed, from a folder that it does not record.
+            places = [base / name for base in (folder, *folder.parents)] + [
+                folder / Path(name).name
+            ]
+            return next((place for place in places if place.is_file()), places[0])
+
+        def listed(label: str) -> list[Path]:
+            return [locate(name) for name in labels.get(f"{_LABEL}.{label}", "").split(",") if name]
+
+        flags = [f"--env-file={file}" for file in listed("environment_file")]
+        return cls(listed("config_files"), project, [f"--project-directory={folder}", *flags])
+
+    @property
+    def folder(self) -> Path:
+        if self._files:
+            return self._files[0].absolute().parent
+        return next(filter(has_compose_file, (Path.cwd(), *Path.cwd().parents)), Path.cwd())
+
+    def model(self) -> dict[str, Any]:
+        """Return the project as Compose resolves it, or fail with Compose's own message."""
+        done = subprocess.run(
+            [*self._command, "config"], capture_output=True, stdin=subprocess.DEVNULL
+        )
+        if done.returncode:
+            raise UserError(f"Compose says: {done.stderr.decode(errors='replace').strip()}")
+        model: dict[str, Any] = YAML(typ="base").load(done.stdout)
+        model.setdefault("name", self._legacy_name())
+        return model
+
+    def _legacy_name(self) -> str:
+        """Compose 1 does not print the project's name, so follow its rule."""
+        dotenv = self.folder / ".env"
+        text = dotenv.read_text(errors="replace") if dotenv.is_file() else ""
+        stored = re.findall(
+            r"^\s*(?:export\s+)?COMPOSE_PROJECT_NAME\s*=\s*(\S+)", text, re.MULTILINE
+        )
+        given = self._project or os.environ.get("COMPOSE_PROJECT_NAME") or "".join(stored[-1:])
+        return re.sub(r"[^-_a-z0-9]", "", (given or self.folder.name).lower()) or "default"
+
+    def up(self, name: str, arguments: Sequence[str]) -> None:
+        self._run([*([] if self._project else ["-p", name]), "up", "-d", *arguments])
+
+    def down(self, arguments: Sequence[str]) -> None:
+        # Compose 1 takes down every profile by itself.
+        self._run([*([] if self._program.is_legacy else ["--profile=*"]), "down", *arguments])
+
+    def _run(self, arguments: Sequence[str]) -> None:
+        done = subprocess.run([*self._command, *arguments], stdout=sys.stderr)
+        if done.returncode:
+            raise UserError(f"Compose failed with status {done.returncode}. Its message is above.")

@@ -1,0 +1,188 @@
+"""The three containers that a watched project gets: Redis, the diagnoser and the attacher."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+
+from meshsleuth.compose import project as names
+from meshsleuth.compose.image import archive
+from meshsleuth.compose.project import Project
+from meshsleuth.contracts.addresses import Address, is_free
+from meshsleuth.contracts.client import DEFAULT_URL
+from meshsleuth.contracts.errors import UserError
+
+_FINGERPRINT = "meshsleuth.fingerprint"
+_DATA_FOLDER = "/var/lib/meshsleuth"
+_API_PORT = urlsplit(DEFAULT_URL).port or 0
+_PORTS_TRIED = 100
+_STOP_TIMEOUT_S = 15
+_REDIS_COMMAND = (
+    'exec "$(command -v valkey-server || command -v redis-server)" --port 0 '
+    f"--unixsocket {names.REDIS_SOCKET} --unixsocketperm 770 "
+    f'--dir {_DATA_FOLDER} --appendonly yes --save ""'
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    image: str
+    token: str
+    attacher_flags: Sequence[str]
+    files: Mapping[str, bytes]
+    """The configuration, by its path in the shared volume. The engine may not see our disk."""
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+
+class ControlPlane:
+    def __init__(self, api: APIClient, project: Project) -> None:
+        self._api = api
+        self._project = project
+
+    def containers(self, role: str | None = None) -> list[dict[str, Any]]:
+        labels = self._project.labels(role) if role else {names.PROJECT: self._project.name}
+        wanted = [f"{name}={value}" for name, value in labels.items()]
+        return list(self._api.containers(all=True, filters={"label": wanted}))
+
+    def start(self, plan: Plan) -> str:
+        """Start what does not run yet, and return the diagnoser's URL."""
+        own = {c["Labels"][names.ROLE]: c for c in self.containers()}
+        roles = ("redis", "attacher", "diagnoser")
+        if all(r in own and own[r]["Labels"][_FINGERPRINT] == plan.fingerprint for r in roles):
+            for role in roles:
+                self._api.start(own[role]["Id"])
+            return str(own["diagnoser"]["Labels"][names.URL])
+        self.remove()
+        self._start_redis(plan)
+        self._start_attacher(plan)
+        return self._start_diagnoser(plan)
+
+    def put_files(self, files: Mapping[str, bytes]) -> None:
+        self._api.put_archive(self._project.own_name("redis"), names.RUN_FOLDER, archive(files))
+
+    def crash(self) -> str | None:
+        """Say which part has failed, if one has."""
+        for container in self.containers():
+            role = container["Labels"][names.ROLE]
+            if role not in ("sidecar", "warden") and container["State"] != "running":
+                log = self._api.logs(container["Id"], tail=15).decode(errors="replace")
+                return f"Our {role} stopped. It says:\n{log.strip()}"
+        return None
+
+    def remove(self, *, purge: bool = False) -> bool:
+        """Remove all but the recorded data, and say whether there was anything."""
+        found = bool(self.containers())
+        # The attacher first, or it would replace the sidecars. Redis last, to take their records.
+        for role in ("attacher", "sidecar", "warden", "diagnoser", "redis") if found else ():
+            with ThreadPoolExecutor(32) as pool:
+                list(pool.map(self._remove_container, self.containers(role)))
+        with suppress(NotFound):
+            self._api.remove_network(self._project.own_name("api"))
+        for volume in ("run", "data") if purge else ("run",):
+            with suppress(NotFound):
+                self._api.remove_volume(self._project.own_name(volume))
+        return found
+
+    def _remove_container(self, container: dict[str, Any]) -> None:
+        with suppress(NotFound):
+            if container["Labels"][names.ROLE] == "warden" and container["State"] == "running":
+                # It leaves by itself, once it has unpaused whatever a dead attacher left.
+                self._api.wait(container["Id"], condition="removed")
+            else:
+                self._api.stop(container["Id"], timeout=_STOP_TIMEOUT_S)
+                self._api.remove_container(container["Id"], force=True)
+
+    def _create(
+        self, plan: Plan, role: str, command: list[str], host: dict[str, Any], **settings: Any
+    ) -> str:
+        binds = [f"{self._project.own_name('run')}:{names.RUN_FOLDER}", *host.pop("binds", ())]
+        labels = self._project.labels(role) | {_FINGERPRINT: plan.fingerprint}
+        restart = {"Name": "unless-stopped"}
+        return str(
+            self._api.create_container(
+                plan.image,
+                command,
+                name=self._project.own_name(role),
+                labels=labels | settings.pop("labels", {}),
+                host_config=self._api.create_host_config(
+                    **names.CONFINED, **host, binds=binds, restart_policy=restart
+                ),
+                use_config_proxy=False,
+                **settings,
+            )["Id"]
+        )
+
+    def _start_redis(self, plan: Plan) -> None:
+        for volume in ("run", "data"):
+            self._api.create_volume(
+                self._project.own_name(volume), labels=self._project.labels(volume)
+            )
+        host = {
+            "network_mode": "none",
+            "binds": [f"{self._project.own_name('data')}:{_DATA_FOLDER}"],
+        }
+        command = ["sh", "-c", _REDIS_COMMAND]
+        self._api.start(self._create(plan, "redis", command, host, user=names.PLAIN_USER))
+        if plan.files:
+            self.put_files(plan.files)
+
+    def _start_attacher(self, plan: Plan) -> None:
+        socket = self._engine_socket()
+        command = ["meshsleuth", "attacher", f"--project={self._project.name}"]
+        command += [f"--image={plan.image}", f"--socket={socket}", *plan.attacher_flags]
+        # The host's process namespace shows which ports listen in each container.
+        host = {
+            "network_mode": "none",
+            "pid_mode": "host",
+            "binds": [f"{socket}:{names.DOCKER_SOCKET}"],
+        }
+        self._api.start(self._create(plan, "attacher", command, host, user=names.ROOT_USER))
+
+    def _engine_socket(self) -> str:
+        """Return the socket's path on the engine's own host."""
+        rootless = "name=rootless" in (self._api.info().get("SecurityOptions") or ())
+        local_path = getattr(self._api.get_adapter(self._api.base_url), "socket_path", None)
+        return str(local_path) if rootless and local_path else names.DOCKER_SOCKET
+
+    def _start_diagnoser(self, plan: Plan) -> str:
+        # A network of its own, which Docker keeps apart from the stack's.
+        network = self._project.own_name("api")
+        self._api.create_network(network, labels=self._project.labels("api"))
+        command = ["meshsleuth", "diagnoser", f"--listen=0.0.0.0:{_API_PORT}"]
+        command += [f"--redis={names.REDIS_URL}", "--published-on=127.0.0.1"]
+        others = self._api.containers(all=True, filters={"label": names.URL})
+        promised = {container["Labels"][names.URL] for container in others}
+        for port in range(_API_PORT, _API_PORT + _PORTS_TRIED):
+            address = Address("127.0.0.1", port)
+            url = f"http://{address}"
+            if url in promised or not is_free(address):
+                continue
+            container = self._create(
+                plan,
+                "diagnoser",
+                command,
+                {"network_mode": network, "port_bindings": {_API_PORT: tuple(address)}},
+                user=names.PLAIN_USER,
+                hostname="diagnoser",
+                ports=[_API_PORT],
+                labels={names.URL: url},
+                environment={"MESHSLEUTH_TOKEN": plan.token},
+            )
+            try:
+                self._api.start(container)
+            except APIError as error:
+                if "already" not in str(error.explanation):
+                    raise
+                self._api.remove_container(container, force=True)
+            else:
+                return url
+        raise UserError(f"Ports {_API_PORT} to {port} on loopback are all in use. Free one.")

@@ -1,0 +1,66 @@
+"""The names and labels of what we add to a compose project.
+
+Nothing of ours carries Compose's labels, so Compose never takes it for an orphan.
+"""
+
+import subprocess
+from dataclasses import dataclass
+from typing import Any, Final
+
+from meshsleuth.contracts.directory import OWN_GROUP
+from meshsleuth.contracts.errors import UserError
+
+COMPOSE_PROJECT: Final = "com.docker.compose.project"
+COMPOSE_SERVICE: Final = "com.docker.compose.service"
+PROJECT: Final = "meshsleuth.project"
+ROLE: Final = "meshsleuth.role"
+WATCHES: Final = "meshsleuth.watches"
+URL: Final = "meshsleuth.url"
+
+RUN_FOLDER: Final = "/run/meshsleuth"
+REDIS_SOCKET: Final = f"{RUN_FOLDER}/redis.sock"
+REDIS_URL: Final = f"unix://{REDIS_SOCKET}"
+PAUSABLE_FILE: Final = f"{RUN_FOLDER}/pausable"
+DOCKER_SOCKET: Final = "/var/run/docker.sock"
+ROOT_USER: Final = f"0:{OWN_GROUP}"
+PLAIN_USER: Final = f"{OWN_GROUP}:{OWN_GROUP}"
+
+CONFINED: Final[dict[str, Any]] = {
+    "cap_drop": ["ALL"],
+    "security_opt": ["no-new-privileges"],
+    "read_only": True,
+    "log_config": {"Type": "json-file", "Config": {"max-size": "1m"}},
+}
+"""Every role starts from this, and adds only what it needs."""
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+
+    def own_name(self, part: str) -> str:
+        return f"meshsleuth-{self.name}-{part}"
+
+    def labels(self, role: str) -> dict[str, str]:
+        return {PROJECT: self.name, ROLE: role}
+
+    def diagnoser_url(self) -> str:
+        """Ask the `docker` command, which starts sooner than the SDK."""
+        filters = [
+            f"--filter=label={name}={value}" for name, value in self.labels("diagnoser").items()
+        ]
+        command = ["docker", "ps", "--all", *filters, f'--format={{{{.Label "{URL}"}}}}']
+        try:
+            found = subprocess.run(command, capture_output=True, text=True, check=False)
+        except OSError:
+            raise UserError(
+                "--project needs the `docker` command. Install it, or use --url."
+            ) from None
+        if found.returncode:
+            raise UserError(f"--project: Docker says: {found.stderr.strip()}")
+        if not found.stdout.strip():
+            raise UserError(
+                f"--project: meshsleuth is not attached to {self.name!r}. "
+                f"Run `meshsleuth attach --project {self.name}`."
+            )
+        return found.stdout.split()[0]

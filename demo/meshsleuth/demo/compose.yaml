@@ -1,0 +1,23 @@
+# A stock-trading stack. Set DEMO_FAULT to plant a bug: see stack/bugs.py.
+x-service: &service
+  build:
+    context: .
+    args:
+      PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.13-slim}
+  environment:
+    DEMO_FAULT: ${DEMO_FAULT:-none}
+
+services:
+  web:
+    <<: *service
+    command: web
+    ports: ["127.0.0.1:${DEMO_PORT:-8080}:8000"]
+  auth: {<<: *service, command: auth}
+  trading: {<<: *service, command: trading}
+  market: {<<: *service, command: market}
+  exchange: {<<: *service, command: exchange}
+  orders: {<<: *service, command: orders}
+  quotes: {<<: *service, command: quotes}
+  compliance: {<<: *service, command: compliance}
+  accounts: {<<: *service, command: accounts}
+  config: {<<: *service, command: config}

@@ -1,0 +1,2 @@
+def never(request, response):
+    return False

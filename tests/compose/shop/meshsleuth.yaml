@@ -1,0 +1,4 @@
+services:
+  mailer: {skip: true}
+checks:
+  - {service: api, operation: GET /odd, python: "checks.py:never"}

@@ -1,0 +1,156 @@
+"""Attach to a stack that Compose 1.29 started, and leave it as it was."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from meshsleuth.compose import doctor
+from meshsleuth.compose.compose_command import split_arguments
+from tests.harness import eventually, fetch, new_trace, run_cli
+from tests.stacks import Stack, docker
+
+
+@contextmanager
+def under_load(port):
+    """Fail if any request on a new connection fails meanwhile."""
+    stop = threading.Event()
+
+    def user():
+        statuses = []
+        while not stop.wait(0.01) and len(statuses) < 20_000:
+            reply = fetch(port, "/plain")
+            statuses.append("leaked" if b"meshsleuth" in reply.body else reply.status)
+        return set(statuses)
+
+    with ThreadPoolExecutor() as pool:
+        users = [pool.submit(user) for _ in range(3)]
+        try:
+            yield
+        finally:
+            stop.set()
+    assert [finished.result() for finished in users] == [{200}] * 3
+
+
+def unseen(stack, service):
+    (container,) = stack.service(service)["containers"]
+    return [(c["direction"], c["peer"], c["port"]) for c in container["unseen_connections"]]
+
+
+def test_attach_restart_and_detach(tmp_path):
+    with Stack(tmp_path, "shop", compose="legacy") as shop:
+        shop.compose("up", "-d", "edge")
+        shop.wait_for_answer("/cache")
+        files = {path: path.read_bytes() for path in shop.folder.iterdir() if path.is_file()}
+        (api,) = shop.containers("api")
+
+        with under_load(shop.port):
+            shop.watch("attach")
+        assert fetch(shop.port, "/cache").status == 200
+        assert unseen(shop, "api") == [("outbound", "cache", 6379)]
+        assert "1 unseen connection to cache:6379" in shop.cli("status", "-p", shop.name).stdout
+
+        assert "cache" not in shop.cli("attach", "--restart").stderr
+        shop.wait_for_answer("/cache")
+        trace, headers = new_trace()
+        fetch(shop.port, "/cache", headers=headers)
+        assert shop.transaction(trace, calls=3)["calls"][2]["service"] == "cache"
+
+        with under_load(shop.port):
+            shop.cli("detach")
+        assert shop.ours() == []
+        inside = [f"--network=container:{api}", "--cap-add=NET_ADMIN", shop.image]
+        assert "meshsleuth" not in docker("run", "--rm", *inside, "nft", "list", "tables")
+        assert files == {
+            path: path.read_bytes() for path in shop.folder.iterdir() if path.is_file()
+        }
+
+        # The counts outlive a detach.
+        shop.watch("attach", "--only", "edge")
+        assert shop.transaction(trace)["verdict"] == "pass"
+        assert [name for name, count in shop.sidecar_counts().items() if count] == ["edge"]
+        shop.cli("down", "--purge", "--project", shop.name, cwd=tmp_path)
+        assert shop.containers() == []
+        assert docker("volume", "ls", "-q", f"--filter=name={shop.name}") == ""
+
+
+SMALL = (
+    "services: {web: {image: meshsleuth-ci-servers, command: sleep infinity, stop_signal: SIGKILL}}"
+)
+
+
+@contextmanager
+def small_stack(tmp_path, compose="current", text=SMALL):
+    with Stack(tmp_path, compose=compose) as stack:
+        stack.folder.mkdir()
+        (stack.folder / "compose.yaml").write_text(text)
+        yield stack
+
+
+def test_two_projects_side_by_side(tmp_path):
+    with small_stack(tmp_path) as one, small_stack(tmp_path, "legacy") as two:
+        assert one.watch("up")["url"] != two.watch("up", "--", "--scale", "web=2")["url"]
+        two.cli("inject", "abort", "web", "--project", two.name)
+
+        assert (one.sidecar_counts(), two.sidecar_counts()) == ({"web": 1}, {"web": 2})
+        assert (len(one.get("faults")["items"]), len(two.get("faults")["items"])) == (0, 1)
+
+
+@pytest.mark.parametrize("compose", ["legacy", "current"])
+def test_a_broken_compose_file_gets_composes_own_message(tmp_path, compose):
+    with small_stack(tmp_path, compose, SMALL.replace("command", "comand")) as stack:
+        assert "comand" in stack.cli("up", expect=2).stderr
+        assert stack.ours() == []
+
+
+def test_a_sidecar_that_cannot_start_leaves_the_stack_as_it_was(tmp_path):
+    with small_stack(tmp_path) as stack:
+        assert "Running projects" in stack.cli("attach", expect=2).stderr
+        stack.compose("up", "-d")
+        assert "no service 'wbe'" in stack.cli("attach", "--only=wbe", expect=2).stderr
+        broken = f"meshsleuth-without-nftables:{stack.name}"
+        builder = docker("create", stack.image, "sh", "-c", "rm /usr/lib/*/libnftables*")
+        docker("start", "-a", builder)
+        docker("commit", builder, broken)
+        docker("rm", builder)
+        stack.environment["MESHSLEUTH_IMAGE"] = broken
+        try:
+            assert "nftables" in stack.cli("attach", expect=2).stderr
+            assert "cannot redirect traffic" in stack.cli("doctor", expect=2).stderr
+        finally:
+            docker("rmi", broken, check=False)
+        assert stack.ours() == []
+        eventually(lambda: stack.containers("web", "status=running"))
+
+
+@pytest.mark.parametrize("command", ["attach", "detach", "down", "doctor"])
+def test_no_engine_is_one_message(tmp_path, command):
+    done = run_cli(command, env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})
+    assert done.returncode == 2
+    assert "Cannot reach the Docker engine" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("judge", "info", "status", "words"),
+    [
+        (doctor.judge_kernel, {"KernelVersion": "5.4.0-150-generic"}, "failed", "5.12"),
+        (doctor.judge_kernel, {"KernelVersion": "6.1.0"}, "ok", "6.1"),
+        (doctor.judge_engine, {"ServerVersion": "19.03.8", "OSType": "linux"}, "failed", "20.10"),
+        (doctor.judge_engine, {"ServerVersion": "27.0", "OSType": "windows"}, "failed", "Switch"),
+        (doctor.judge_memory, {"MemTotal": 10**9}, "warning", "--only"),
+    ],
+)
+def test_doctor_says_how_to_mend(judge, info, status, words):
+    result, detail = judge(info)
+    assert result == status
+    assert words in detail
+
+
+def test_flags_go_to_their_side_of_up():
+    arguments = ["--profile", "debug", "-d", "--build", "--env-file=.env.ci", "web"]
+    assert split_arguments(arguments) == (
+        ["--profile", "debug", "--env-file=.env.ci"],
+        ["--build", "web"],
+    )

@@ -1,0 +1,21 @@
+import json
+
+from tests.harness import run_cli
+from tests.stacks import BASE_IMAGE, Stack, docker
+
+
+def test_the_demo_runs_as_a_compose_stack_and_its_bug_is_found(tmp_path):
+    environment = {"PYTHON_IMAGE": BASE_IMAGE, "DEMO_FAULT": "wrong-state"}
+    with Stack(tmp_path, compose="legacy", **environment) as stack:
+        assert run_cli("demo", "--copy-to", stack.folder).returncode == 0
+        assert "meshsleuth" not in (stack.folder / "compose.yaml").read_text().lower()
+        stack.watch("up")
+        stack.wait_for_answer("/market")
+
+        host, project = f"--host=http://127.0.0.1:{stack.port}", f"--project={stack.name}"
+        stack.cli("load", host, project, "--users=4", "--requests=150")
+
+        (first, *_) = json.loads(stack.cli("rank", "--json", project).stdout)["ranking"]
+        assert (first["service"], first["operation"]) == ("accounts", "POST /accounts/{id}/wallet")
+        assert set(stack.sidecar_counts().values()) == {1}
+    docker("rmi", *docker("images", "--format={{.Repository}}", f"{stack.name}*").split())

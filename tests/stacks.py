@@ -1,0 +1,109 @@
+"""Compose stacks on the real Docker engine, for tests and benchmarks."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tests.harness import Api, eventually, fetch, free_port, missing, run_cli
+
+TESTS = Path(__file__).parent
+BASE_IMAGE, SERVERS_IMAGE = "meshsleuth-ci-base", "meshsleuth-ci-servers"
+COMPOSE = {
+    "legacy": "/usr/bin/docker-compose",
+    "current": TESTS.parent / ".tools/compose/bin/docker-compose",
+}
+
+
+def docker(*arguments, check=True):
+    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
+    assert not (check and done.returncode), done.stderr
+    return done.stdout.strip()
+
+
+@cache
+def require_docker():
+    if not shutil.which("docker") or not docker("images", "-q", SERVERS_IMAGE, check=False):
+        missing("needs Docker, and the images that .ci/make-base-images makes")
+    built = run_cli("image", env={"MESHSLEUTH_BASE_IMAGE": BASE_IMAGE}, timeout=900)
+    assert built.returncode == 0, built.stderr
+    return built.stdout.strip()
+
+
+class Stack(Api):
+    def __init__(self, folder: Path, source: str | None = None, compose="current", **environment):
+        self.image = require_docker()
+        if not Path(COMPOSE[compose]).exists():
+            missing(f"needs {COMPOSE[compose]}")
+        self.name = f"test{secrets.token_hex(4)}"
+        self.folder = folder / self.name
+        self.port = free_port()
+        if source:
+            shutil.copytree(TESTS / "compose" / source, self.folder)
+            shutil.copy(TESTS / "greeter.py", self.folder)
+        self.environment = {
+            "MESHSLEUTH_BASE_IMAGE": BASE_IMAGE,
+            "MESHSLEUTH_COMPOSE": str(COMPOSE[compose]),
+            "PORT": str(self.port),
+            "DEMO_PORT": str(self.port),
+            **environment,
+        }
+
+    def cli(self, *arguments, expect=0, cwd=None):
+        done = run_cli(*arguments, env=self.environment, cwd=cwd or self.folder, timeout=400)
+        assert done.returncode == expect, done.stderr
+        return done
+
+    def watch(self, command, *arguments):
+        """Run `up` or `attach`."""
+        result = json.loads(self.cli(command, "--json", *arguments).stdout)
+        super().__init__(int(result["url"].rpartition(":")[2]))
+        return result
+
+    def compose(self, *arguments):
+        command = [self.environment["MESHSLEUTH_COMPOSE"], *arguments]
+        done = subprocess.run(
+            command,
+            env=os.environ | self.environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+
+    def containers(self, service=None, *filters):
+        labels = [f"project={self.name}", f"service={service}" if service else "service"]
+        wanted = [f"label=com.docker.compose.{label}" for label in labels] + list(filters)
+        return docker("ps", "-aq", "--no-trunc", *(f"--filter={one}" for one in wanted)).split()
+
+    def ours(self, role=None):
+        labels = [f"project={self.name}", f"role={role}" if role else "role"]
+        return docker("ps", "-aq", *(f"--filter=label=meshsleuth.{one}" for one in labels)).split()
+
+    def service(self, name):
+        return next(item for item in self.get("services")["items"] if item["name"] == name)
+
+    def is_covered(self, service, replicas=1):
+        found = [c for c in self.service(service)["containers"] if c["state"] == "running"]
+        return sum(c["sidecar"] == "live" and not c["held"] for c in found) == replicas
+
+    def wait_for_answer(self, path="/"):
+        eventually(lambda: fetch(self.port, path).status == 200, 60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        logs = [
+            subprocess.run(["docker", "logs", c], capture_output=True).stderr for c in self.ours()
+        ]
+        for _ in range(2):  # The attacher may start a sidecar while it is being removed.
+            docker("rm", "-f", "-v", *self.ours(), *self.containers(), check=False)
+        for kind in ("network", "volume"):
+            names = docker(kind, "ls", "-q", f"--filter=name={self.name}").split()
+            docker(kind, "rm", *names, check=False)
+        crashes = [log.decode() for log in logs if b"Traceback" in log]
+        assert not crashes, crashes[0]
