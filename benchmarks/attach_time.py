@@ -69,9 +69,7 @@ def main() -> None:
         stack.watch("attach")
         stack.compose("up", "-d", "--scale", "s0=3")
         waits = [recovery(stack) for _ in range(5)]
-        print(
-            f"three replicas covered again: median {statistics.median(waits):.1f} s, worst {max(waits):.1f} s"
-        )
+        print(f"covered again: median {statistics.median(waits):.1f} s, worst {max(waits):.1f} s")
 
 
 if __name__ == "__main__":

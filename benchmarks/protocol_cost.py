@@ -59,9 +59,7 @@ def stall(mesh: Mesh, port: int) -> None:
         for message in stream:
             peak = max(peak, proxies.megabytes(process))
             received += len(message)
-    print(
-        f"a reader stalls {STALL_S} s in {received / 1e9:.0f} GB: {peak - at_start:.1f} MB of growth"
-    )
+    print(f"{STALL_S} s stalled in {received / 1e9:.0f} GB: {peak - at_start:.1f} MB of growth")
 
 
 def main() -> None:

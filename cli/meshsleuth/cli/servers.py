@@ -94,12 +94,13 @@ def attacher(
     socket: Annotated[str, typer.Option()],
     config: str | None = None,
     only: Annotated[list[str] | None, typer.Option()] = None,
+    skip: Annotated[list[str] | None, typer.Option()] = None,
 ) -> None:
     """Give each container of a compose project a sidecar. `attach` runs this in a container."""
     from meshsleuth.compose.attacher import Settings, run
 
     _log_to_stderr()
-    run(Settings(project, image, socket, config, only or ()))
+    run(Settings(project, image, socket, config, only or (), skip or ()))
 
 
 def token() -> None:

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -50,6 +49,7 @@ class Settings:
     socket: str
     config: str | None
     only: Sequence[str]
+    skip: Sequence[str]
 
 
 def run(settings: Settings) -> None:
@@ -62,12 +62,11 @@ class Attacher:
         project = Project(settings.project)
         self._api = api
         self._settings = settings
-        self._skipped = _skipped_in(settings.config)
         self._sidecars = SidecarContainers(api, project, settings.image, settings.config)
         self._pauses = Pauses(api, project, settings.image, settings.socket)
         self._redis = store.connect(names.REDIS_URL)
         self._containers: dict[str, Container] = {}
-        self._pids: dict[str, int] = {}
+        self._ports: dict[str, inventory.PortWatch] = {}
         self._booting_until: dict[str, float] = {}
         self._expected_until: dict[str, float] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -175,7 +174,7 @@ class Attacher:
             for key, other in self._containers.items()
             if not (other.state == "removed" and other.service == container.service)
         } | {container.id: container}
-        self._pids[container.id] = info["State"]["Pid"]
+        self._ports[container.id] = inventory.PortWatch(info["State"]["Pid"])
         self._read_ports(container)
         if container.skipped:
             return
@@ -209,26 +208,19 @@ class Attacher:
                 self._containers[container] = msgspec.structs.replace(
                     gone, state="removed", ports=[]
                 )
-        for by_container in (self._pids, self._booting_until):
+        for by_container in (self._ports, self._booting_until):
             by_container.pop(container, None)
         await self._sign_off(container)
         await self._publish()
         await asyncio.to_thread(self._sidecars.remove, container)
 
     def _describe(self, info: Inspection) -> Container:
-        return inventory.describe(info, self._exclusion)
-
-    def _exclusion(self, service: str) -> str | None:
-        if service.lower() in self._skipped:
-            return "meshsleuth.yaml says to skip it"
-        if self._settings.only and service not in self._settings.only:
-            return "--only leaves it out"
-        return None
+        return inventory.describe(info, self._settings.skip, self._settings.only)
 
     def _read_ports(self, container: Container) -> None:
         # On the host's network it has no address, and the ports are not its own.
         if container.state == "running" and container.addresses:
-            container.ports = inventory.listening_ports(self._pids[container.id])
+            container.ports = self._ports[container.id].read()
 
     async def _sweep(self) -> None:
         while True:
@@ -294,13 +286,3 @@ class Attacher:
         with suppress(*store.STORE_ERRORS):
             async with asyncio.timeout(1):
                 await store.sign_off(self._redis, container)
-
-
-def _skipped_in(config: str | None) -> set[str]:
-    if config is None:
-        return set()
-    from meshsleuth.contracts.config import load_config
-
-    return {
-        name.lower() for name, entry in load_config(Path(config)).services.items() if entry.skip
-    }

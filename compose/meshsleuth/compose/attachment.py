@@ -19,7 +19,6 @@ from meshsleuth.compose.image import ensure_image
 from meshsleuth.compose.kernel import check_redirects
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.config import Sources, load_config
 from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.tokens import ensure_token
 
@@ -117,19 +116,24 @@ class Attachment:
         raise UserError(f"No compose project {verb}. Start yours with `meshsleuth up`.")
 
     def _plan(self, config: Path | None, services: Collection[str], only: Sequence[str]) -> Plan:
-        flags = [f"--only={service}" for service in sorted(only)]
-        files = {}
+        files, skip, inside = {}, [], None
         if config:
+            # Imported here, so that a stack with no configuration does not wait for pydantic.
+            from meshsleuth.contracts.config import Sources, load_config
+
             config = config.absolute()
             sources = Sources(config.parent, [config], portable=True)
-            named = load_config(config, sources).service_names
+            loaded = load_config(config, sources)
             known = {service.lower() for service in services}
             # A name with a dot may be an outside host.
-            for name in sorted(n for n in named if n.lower() not in known and "." not in n):
-                self._report(f"Note: {config.name} names {name!r}, which is no service here.")
+            for name in sorted(n for n in loaded.service_names if n.lower() not in known):
+                if "." not in name:
+                    self._report(f"Note: {config.name} names {name!r}, which is no service here.")
+            skip = sorted(name.lower() for name, entry in loaded.services.items() if entry.skip)
             files = {f"config{os.path.normpath(file)}": file.read_bytes() for file in sources.files}
-            flags.append(f"--config={names.RUN_FOLDER}/config{os.path.normpath(config)}")
-        return Plan(ensure_image(self._api, self._report), ensure_token(), flags, files)
+            inside = f"{names.RUN_FOLDER}/config{os.path.normpath(config)}"
+        image = ensure_image(self._api, self._report)
+        return Plan(image, ensure_token(), sorted(only), skip, inside, files)
 
     @contextmanager
     def _attaching(self, name: str, plan: Plan) -> Iterator[tuple[ControlPlane, Client]]:
@@ -168,10 +172,11 @@ class Attachment:
                 raise UserError(crash)
             if time.monotonic() > progressed + _PATIENCE_S:
                 raise UserError(
-                    f"Gave up on {', '.join(waiting) or 'the attacher'} at {client.url}. The engine "
-                    "must publish ports on this machine's loopback. Try `meshsleuth doctor`."
+                    f"Gave up on {', '.join(waiting) or 'the attacher'} at {client.url}. "
+                    "The engine must publish ports on this machine. Try `meshsleuth doctor`."
                 )
-            time.sleep(0.25)
+            # Asking takes processor time from the very sidecars that we are waiting for.
+            time.sleep(0.15 if any(status["sidecar"] for status in statuses.values()) else 0.6)
 
 
 def _is_ready(status: dict[str, Any] | None) -> bool:

@@ -13,7 +13,9 @@ from docker.errors import APIError, NotFound
 
 from meshsleuth.compose import project as names
 from meshsleuth.compose.image import archive
+from meshsleuth.compose.inventory import describe
 from meshsleuth.compose.project import Project
+from meshsleuth.compose.sidecar_containers import SidecarContainers
 from meshsleuth.contracts.addresses import Address, is_free
 from meshsleuth.contracts.client import DEFAULT_URL
 from meshsleuth.contracts.errors import UserError
@@ -34,7 +36,9 @@ _REDIS_COMMAND = (
 class Plan:
     image: str
     token: str
-    attacher_flags: Sequence[str]
+    only: Sequence[str]
+    skip: Sequence[str]
+    config: str | None
     files: Mapping[str, bytes]
     """The configuration, by its path in the shared volume. The engine may not see our disk."""
 
@@ -63,6 +67,7 @@ class ControlPlane:
             return str(own["diagnoser"]["Labels"][names.URL])
         self.remove()
         self._start_redis(plan)
+        self._start_first_sidecars(plan)
         self._start_attacher(plan)
         return self._start_diagnoser(plan)
 
@@ -135,10 +140,28 @@ class ControlPlane:
         if plan.files:
             self.put_files(plan.files)
 
+    def _start_first_sidecars(self, plan: Plan) -> None:
+        """Let these load while the attacher does. It adopts them, and sees to any that fail."""
+        sidecars = SidecarContainers(self._api, self._project, plan.image, plan.config)
+
+        def launch(container: dict[str, Any]) -> None:
+            with suppress(APIError):
+                info = self._api.inspect_container(container["Id"])
+                if not describe(info, plan.skip, plan.only).skipped:
+                    sidecars.launch(info)
+
+        wanted = [f"{names.COMPOSE_PROJECT}={self._project.name}", names.COMPOSE_SERVICE]
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(launch, self._api.containers(filters={"label": wanted})))
+
     def _start_attacher(self, plan: Plan) -> None:
         socket = self._engine_socket()
         command = ["meshsleuth", "attacher", f"--project={self._project.name}"]
-        command += [f"--image={plan.image}", f"--socket={socket}", *plan.attacher_flags]
+        command += [f"--image={plan.image}", f"--socket={socket}"]
+        command += [f"--config={plan.config}"] if plan.config else []
+        command += [f"--only={name}" for name in plan.only] + [
+            f"--skip={name}" for name in plan.skip
+        ]
         # The host's process namespace shows which ports listen in each container.
         host = {
             "network_mode": "none",

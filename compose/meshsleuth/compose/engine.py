@@ -16,7 +16,7 @@ ENGINE_ERRORS = (DockerException, RequestException)
 def docker_engine() -> Iterator[docker.APIClient]:
     """Connect as the `docker` command would: by DOCKER_HOST, or else by the current context."""
     try:
-        client = docker.from_env(use_ssh_client=True, max_pool_size=64)
+        client = docker.from_env(max_pool_size=64)
     except (*ENGINE_ERRORS, OSError) as error:
         fix = "Start it, or check DOCKER_HOST and `docker context ls`."
         if "Permission" in str(error):

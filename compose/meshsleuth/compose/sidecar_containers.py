@@ -50,6 +50,10 @@ class SidecarContainers:
         elif state["Running"]:
             self._api.stop(self._name(info["Id"]), timeout=0)
 
+    def launch(self, info: Inspection) -> None:
+        self.prepare(info)
+        self._api.start(self._name(info["Id"]))
+
     def start(self, info: Inspection) -> str | None:
         """Return once the sidecar carries traffic, or with the reason why it does not."""
         self.prepare(info)

@@ -1,6 +1,7 @@
 """Read a network namespace's TCP sockets from /proc."""
 
 import ipaddress
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ ESTABLISHED: Final = 1
 SYN_SENT: Final = 2
 SYN_RECEIVED: Final = 3
 LISTENING: Final = 10
+_IN_USE = re.compile(r"TCP6?: inuse (\d+)")
 
 
 class TcpSocket(NamedTuple):
@@ -21,9 +23,19 @@ class TcpSocket(NamedTuple):
     remote: Address
 
 
-def tcp_sockets(pid: int | str, states: tuple[int, ...]) -> Iterator[TcpSocket]:
-    for table in ("tcp", "tcp6"):
+def socket_counts(pid: int | str) -> dict[str, int]:
+    """Count the sockets of each table. Listing one walks a hash table of the whole machine."""
+    counts = {}
+    for table, summary in (("tcp", "sockstat"), ("tcp6", "sockstat6")):
         # The process may have ended, and the kernel may lack IPv6.
+        with suppress(OSError):
+            found = _IN_USE.search(Path(f"/proc/{pid}/net/{summary}").read_text())
+            counts[table] = int(found[1]) if found else 1
+    return counts
+
+
+def tcp_sockets(pid: int | str, states: tuple[int, ...]) -> Iterator[TcpSocket]:
+    for table in (table for table, count in socket_counts(pid).items() if count):
         with suppress(OSError), Path(f"/proc/{pid}/net/{table}").open() as lines:
             next(lines)
             for line in lines:

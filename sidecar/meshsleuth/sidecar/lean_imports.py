@@ -11,11 +11,9 @@ import sys
 def import_leanly() -> None:
     # `mitmproxy.master` needs one addon, but their package imports all, and with them Flask.
     # With the package's own code left out, each addon can still be imported by itself.
-    if "mitmproxy.addons" not in sys.modules:
-        spec = importlib.util.find_spec("mitmproxy.addons")
-        assert spec
-        package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        sys.modules["mitmproxy"].addons = package  # type: ignore[attr-defined]
+    _register("mitmproxy.addons", run_on_first_use=False)
+    # This one brings in every stock layer, QUIC too, which only users' addons need.
+    _register("mitmproxy.eventsequence", run_on_first_use=True)
     # redis-py loads OpenTelemetry wherever that is installed, for metrics that we never turn on.
     if "opentelemetry" not in sys.modules:
         sys.modules["opentelemetry"] = None  # type: ignore[assignment]
@@ -23,3 +21,16 @@ def import_leanly() -> None:
             importlib.import_module("redis.asyncio")
         finally:
             del sys.modules["opentelemetry"]
+
+
+def _register(name: str, *, run_on_first_use: bool) -> None:
+    if name in sys.modules:
+        return
+    spec = importlib.util.find_spec(name)
+    assert spec
+    assert spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    parent, _, child = name.rpartition(".")
+    setattr(sys.modules[parent], child, module)
+    if run_on_first_use:
+        importlib.util.LazyLoader(spec.loader).exec_module(module)

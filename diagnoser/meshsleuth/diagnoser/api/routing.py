@@ -14,7 +14,7 @@ from meshsleuth.diagnoser.api.problems import Problem, ProblemError
 
 
 class Input(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Page[Item](BaseModel):

@@ -1,12 +1,14 @@
 """Relay bytes that we cannot read, and time each turn from a request to its reply."""
 
 from mitmproxy.proxy.commands import SendData
-from mitmproxy.proxy.layers.tls import parse_client_hello
+from mitmproxy.tls import ClientHello
 
 from meshsleuth.sidecar.calls import OpenCall
 from meshsleuth.sidecar.monitor import HALF_CLOSE_S
 from meshsleuth.sidecar.proxy.duplex import INJECTED_RESET, Commands, DuplexLayer
 
+_TLS_HANDSHAKE = b"\x16\x03"
+_TLS_HELLO_START = 9
 _TLS_RECORD_TYPES = (b"\x15\x03", b"\x17\x03")
 _MAX_GOODBYE_BYTES = 8
 _MAX_TLS_GOODBYE_BYTES = 64
@@ -70,8 +72,9 @@ class RelayLayer(DuplexLayer):
 
 
 def _server_name(first_bytes: bytes) -> bytes:
-    try:
-        hello = parse_client_hello(first_bytes)
-    except ValueError:
+    if not first_bytes.startswith(_TLS_HANDSHAKE):
         return b""
-    return (hello.sni or "").encode() if hello else b""
+    try:
+        return (ClientHello(first_bytes[_TLS_HELLO_START:]).sni or "").encode()
+    except (EOFError, ValueError):
+        return b""
