@@ -1,6 +1,7 @@
 """A grpcio service on raw bytes, for tests here and in containers. It runs as a script, too."""
 
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -10,6 +11,9 @@ def say(request, context):
     """`FAIL NAME` ends with that status. Otherwise the answer lists the request's metadata."""
     if request.startswith(b"FAIL "):
         context.abort(grpc.StatusCode[request[5:].decode()], "as asked")
+    if request == b"HANG":
+        context.send_initial_metadata([])
+        threading.Event().wait(3)
     if request == b"METADATA":
         return " ".join(key for key, _ in context.invocation_metadata()).encode()
     return request

@@ -164,3 +164,45 @@ def test_frames_pass_as_they_came(rig, block):
             client.sendall(sent[start : start + 5])
         client.shutdown(1)
         assert read_all(client) == sent[24:]
+
+
+def test_a_grpc_call_that_hangs_after_its_headers_fails(rig, channel):
+    trace, headers = new_trace()
+    call = channel.unary_unary("/test.Greeter/Say")
+
+    assert code_of(lambda: call(b"HANG", 0.5, list(headers.items()))) == "DEADLINE_EXCEEDED"
+    assert rig.mesh.transaction(trace)["verdict"] == "fail"
+
+
+def test_an_accepted_upgrade_goes_on_as_http2(rig):
+    trace, headers = new_trace()
+    switch = b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n"
+    answer = h2.make_frame(h2.SETTINGS, 0, 0, b"") + h2.frames_of(
+        h2.HEADERS, h2.END_STREAM, 1, b"\x8e"
+    )
+    rig.raw.script = lambda c: (c.recv(9999), c.sendall(switch + answer), read_all(c))
+    command = [
+        require("curl"),
+        "-sS",
+        "--noproxy",
+        "*",
+        "--http2",
+        "-w",
+        "%{http_version} %{http_code}",
+    ]
+    command += [
+        "-H",
+        f"traceparent: {headers['traceparent']}",
+        f"http://127.0.0.1:{rig.exits['raw']}/",
+    ]
+
+    assert subprocess.check_output(command) == b"2 500"
+    assert rig.mesh.transaction(trace)["calls"][0]["status"] == 500
+
+
+def test_a_server_that_does_not_speak_http2_is_heard_at_once(rig):
+    refusal = b"HTTP/1.1 400 Bad Request\r\n\r\n"
+    rig.raw.script = lambda c: (c.recv(99), c.sendall(refusal), read_all(c))
+    with connect(rig.exits["raw"]) as client:
+        client.sendall(h2.PREFACE)
+        assert client.recv(99) == refusal

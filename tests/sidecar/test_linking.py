@@ -1,4 +1,7 @@
 import pytest
+from mitmproxy.connection import Client
+from mitmproxy.options import Options
+from mitmproxy.proxy.context import Context
 
 from meshsleuth.contracts.addresses import Address
 from meshsleuth.contracts.directory import Container, Directory
@@ -8,6 +11,7 @@ from meshsleuth.sidecar.faults import Faults
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.outbox import Outbox
 from meshsleuth.sidecar.policies import Policies
+from meshsleuth.sidecar.proxy.relay import RelayLayer
 from meshsleuth.sidecar.recorder import Recorder
 from meshsleuth.sidecar.roster import Roster
 from meshsleuth.sidecar.traffic import Traffic
@@ -154,3 +158,73 @@ def test_a_usual_callee_that_is_down_is_blamed_with_no_connection(state, details
     service.answer(service.request("/static"), 500)
 
     assert service.reasons() == expected
+
+
+def test_queries_at_boot_do_not_pass_for_a_timer():
+    service = Service()
+    for number in range(500):
+        service.now = number * 0.1 if number < 5 else service.now + 0.002
+        service.call_out()
+    for number in range(500):
+        service.now = 12 + number * 0.01
+        request = service.request()
+        assert service.call_out() is request
+        service.answer(request)
+
+
+class Pool:
+    """One relayed connection to a database, whose server has said hello."""
+
+    def __init__(self, service):
+        context = Context(Client(peername=("", 0), sockname=("", 0)), Options())
+        self.layer = RelayLayer(context, Leg(False, "db", Address("db", 3306)), service.monitor)
+        list(self.layer.from_server(b"hello"))
+
+    def send(self):
+        list(self.layer.from_client(b"a message of some length"))
+
+    def drop(self):
+        list(self.layer.server_closed())
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_a_message_that_needs_no_reply_is_never_a_failure(status):
+    service = Service()
+    pools = [Pool(service), Pool(service)]
+    request = service.request()
+    for pool in pools:
+        pool.send()
+    service.answer(request, status)
+
+    service.now = 10
+    if status == 200:
+        pools[0].drop()
+    service.now = 40
+    service.monitor.enforce_deadlines(set)
+
+    assert service.reasons() == []
+
+
+def test_a_query_after_such_a_message_belongs_to_its_own_request():
+    service = Service()
+    pool, first = Pool(service), service.request()
+    pool.send()
+    service.answer(first)
+
+    second = service.request()
+    pool.send()
+    pool.drop()
+
+    assert (first.child_failed, second.child_failed) == (False, True)
+
+
+def test_a_query_that_its_request_waited_for_in_vain_fails():
+    service = Service()
+    pool, request = Pool(service), service.request()
+    pool.send()
+    service.now = 5
+    service.answer(request, 504)
+    service.now = 31
+    service.monitor.enforce_deadlines(set)
+
+    assert service.reasons() == ["no response by the deadline of 30 s"]

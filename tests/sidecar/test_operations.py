@@ -50,7 +50,7 @@ def test_a_segment_with_many_values_collapses_but_a_busy_one_keeps_its_name():
         namer.name("GET", "/users/me")
     names = [namer.name("GET", f"/users/{name}/posts") for name in words(100)]
 
-    assert set(names[30:]) == {"GET /users/{id}/posts"}
+    assert set(names[45:]) == {"GET /users/{id}/posts"}
     assert {namer.renames.get(name, name) for name in names} == {"GET /users/{id}/posts"}
     assert namer.name("GET", "/users/me") == "GET /users/me"
     assert namer.name("PUT", "/users/ann") == "PUT /users/{id}"

@@ -1,3 +1,4 @@
+import http.client
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -6,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.harness import Mesh, fetch, new_trace
-from tests.servers import App, planned
+from tests.servers import App, connect, planned, read_all
 
 CONFIG = """
 services:
@@ -140,3 +141,34 @@ def test_a_caller_that_gives_up_fails_the_call(rig):
         fetch(rig.shop, headers=headers | planned(hang=True), timeout=0.3)
     assert "gave up" in rig.mesh.transaction(trace)["calls"][0]["reason"]
     rig.app.release.set()
+
+
+def test_a_client_that_stops_reading_does_not_fail_the_server(rig):
+    async def download(_):
+        return web.Response(body=bytes(30_000_000))
+
+    rig.app.routes["/download"] = download
+    trace, headers = new_trace()
+    connection = http.client.HTTPConnection("127.0.0.1", rig.slow)
+    connection.request("GET", "/download", headers=headers)
+    response = connection.getresponse()
+    # Another call's deadline shows that this one's has passed too.
+    test_a_hanging_call_fails_at_its_deadline_and_is_still_relayed(rig)
+
+    assert len(response.read()) == 30_000_000
+    assert rig.mesh.transaction(trace)["verdict"] == "pass"
+
+
+def test_a_cancelled_upload_is_no_failure_of_the_server(rig):
+    (cancelled, first), (later, second) = new_trace(), new_trace()
+    with connect(rig.shop) as client:
+        head = f"POST / HTTP/1.1\r\nHost: x\r\ntraceparent: {first['traceparent']}\r\n"
+        client.sendall(f"{head}Content-Length: 99\r\n\r\npart".encode())
+        client.shutdown(1)
+        read_all(client)
+    fetch(rig.shop, headers=second)
+
+    rig.mesh.transaction(later)
+    assert cancelled not in [
+        item["id"] for item in rig.mesh.get("transactions?verdict=fail")["items"]
+    ]

@@ -49,7 +49,7 @@ class Attachment:
         check_redirects(self._api, plan.image)
         with self._attaching(name, plan) as (plane, client):
             self._wait(name, plane, client)
-            with _pausable(plane, () if "--wait" in arguments else _not_awaited(services)):
+            with _pausable(plane, _pause_advice(services, "--wait" in arguments)):
                 compose.up(name, arguments)
                 self._wait(name, plane, client)
         return Attached(name, client)
@@ -196,7 +196,7 @@ def _config_in(folder: Path) -> Path | None:
     return next((folder / name for name in _CONFIG_NAMES if (folder / name).is_file()), None)
 
 
-def _not_awaited(services: dict[str, Any]) -> set[str]:
+def _pause_advice(services: dict[str, Any], awaits_all: bool) -> set[str]:
     awaited = {
         name
         for service in services.values()
@@ -204,7 +204,9 @@ def _not_awaited(services: dict[str, Any]) -> set[str]:
         for name, how in dependencies.items()
         if how.get("condition") == "service_healthy"
     }
-    return set(services) - awaited
+    # Compose cannot run a hook in a paused container.
+    hooked = {f"-{name}" for name, service in services.items() if "post_start" in service}
+    return hooked if awaits_all else hooked | (set(services) - awaited)
 
 
 @contextmanager

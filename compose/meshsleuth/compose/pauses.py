@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from docker import APIClient
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 
 from meshsleuth.compose import project as names
 from meshsleuth.compose.inventory import Inspection
@@ -61,8 +61,11 @@ class Pauses:
         return True
 
     def resume(self, container: str) -> None:
-        with suppress(APIError):  # It has been stopped, removed or unpaused since.
+        with suppress(APIError):  # It may have been stopped, removed or unpaused since.
             self._api.unpause(container)
+        with suppress(NotFound):
+            if self._api.inspect_container(container)["State"]["Paused"]:
+                return  # The entry stays, and the warden tries again.
         (LEDGER / container).unlink(missing_ok=True)
 
     def resume_all(self) -> None:
@@ -92,10 +95,10 @@ def _may_pause(info: Inspection) -> bool:
     """Docker marks a paused container unhealthy, which fails a Compose that waits for its health.
 
     So one with a health check is paused only while our own command vouches that nobody waits.
+    A name with a minus before it is never paused.
     """
     test = (info["Config"].get("Healthcheck") or {}).get("Test") or ["NONE"]
-    if test[0] == "NONE":
-        return True
-    vouched = Path(names.PAUSABLE_FILE)
+    file = Path(names.PAUSABLE_FILE)
+    vouched = file.read_text().split() if file.exists() else []
     service = info["Config"]["Labels"][names.COMPOSE_SERVICE]
-    return vouched.exists() and service in vouched.read_text().split()
+    return f"-{service}" not in vouched and (test[0] == "NONE" or service in vouched)

@@ -29,13 +29,16 @@ def _attacher_lives() -> bool:
     return False
 
 
-def _unpause(container: str) -> None:
+def _ask(request: str) -> bytes:
     with socket.socket(socket.AF_UNIX) as engine:
         engine.connect(DOCKER_SOCKET)
-        engine.sendall(
-            f"POST /containers/{container}/unpause HTTP/1.0\r\nHost: docker\r\n\r\n".encode()
-        )
-        engine.recv(1024)
+        engine.sendall(f"{request} HTTP/1.0\r\nHost: docker\r\n\r\n".encode())
+        return engine.makefile("rb").read()
+
+
+def _unpause(container: str) -> bool:
+    _ask(f"POST /containers/{container}/unpause")
+    return b'"Paused":true' not in _ask(f"GET /containers/{container}/json")
 
 
 def main() -> None:
@@ -45,8 +48,8 @@ def main() -> None:
         time.sleep(0.5)
         for entry in LEDGER.iterdir():
             with suppress(OSError):
-                if orphaned or time.time() > entry.stat().st_mtime + MAX_PAUSE_S:
-                    _unpause(entry.name)
+                overdue = time.time() > entry.stat().st_mtime + MAX_PAUSE_S
+                if (orphaned or overdue) and _unpause(entry.name):
                     entry.unlink()
         if (orphaned or time.time() > LEASE.stat().st_mtime) and not any(LEDGER.iterdir()):
             return

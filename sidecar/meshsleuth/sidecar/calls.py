@@ -76,7 +76,7 @@ class OpenCall:
     own_trace: str | None = None
     """The trace that the callee started for this request."""
     callees: dict[str, Callee] | None = None
-    child_failed = False
+    failed = child_failed = False
     is_health_check = False
     covered = False
     """The callee has a sidecar, and this is not it."""
@@ -112,3 +112,8 @@ class OpenCall:
         self.deadline_s = deadline_s
         self.progressed = now
         """The deadline runs from here, so that a long upload or download does not miss it."""
+
+    @property
+    def outlived_its_request(self) -> bool:
+        """The request that caused it was answered well without it, so it needed no reply."""
+        return self.parent is not None and self.parent.ended is not None and not self.parent.failed

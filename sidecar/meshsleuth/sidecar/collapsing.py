@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 PLACEHOLDER = "{id}"
-_ALWAYS_AT = 64
-_IF_STILL_NEW_AT = 24
-_STILL_NEW_SHARE = 0.8
-"""A fixed set of names soon repeats. Values keep coming that have been seen only once."""
+_THRESHOLDS = ((200, 0.0), (100, 0.4), (40, 0.8))
+"""From this many values on, this share of the calls must have brought a value seen only once.
+
+A fixed set of names soon repeats, while new ids keep coming.
+"""
 _BUSY_HITS, _BUSY_SHARE = 20, 0.1
 
 type Prefix = tuple[str, ...]
@@ -41,7 +42,8 @@ class Collapser:
             self._values[prefix].add(segment)
             # The first segment names most of an API, so it needs twice the evidence.
             values = len(self._values[prefix]) / (2 if depth == 1 else 1)
-            if values >= _IF_STILL_NEW_AT and self._collapses(prefix, values >= _ALWAYS_AT, hits):
+            share = next((share for least, share in _THRESHOLDS if values >= least), None)
+            if share is not None and self._collapses(prefix, share, hits):
                 return True
         return False
 
@@ -51,7 +53,7 @@ class Collapser:
             for depth, segment in enumerate(segments):
                 self._values[tuple(segments[:depth])].add(segment)
 
-    def _collapses(self, prefix: Prefix, regardless: bool, hits: Mapping[str, int]) -> bool:
+    def _collapses(self, prefix: Prefix, share: float, hits: Mapping[str, int]) -> bool:
         by_value: Counter[str] = Counter()
         for operation, count in hits.items():
             segments = segments_of(operation)
@@ -60,6 +62,6 @@ class Collapser:
         enough = max(_BUSY_HITS, _BUSY_SHARE * by_value.total())
         busy = frozenset(value for value, count in by_value.items() if count >= enough)
         rest = [count for value, count in by_value.items() if value not in busy]
-        if regardless or rest.count(1) >= _STILL_NEW_SHARE * sum(rest):
+        if rest.count(1) >= share * sum(rest):
             self._collapsed[prefix] = busy
         return prefix in self._collapsed

@@ -5,13 +5,12 @@ flight. A service may also drop our id and start a trace of its own for each req
 becomes the request's alias, so only its first call needs a guess.
 """
 
-import math
 from collections import Counter, deque
-from dataclasses import dataclass
 from itertools import islice
 
 from meshsleuth.contracts.records import BACKGROUND, Link
 from meshsleuth.sidecar.calls import OpenCall
+from meshsleuth.sidecar.timers import Rhythm
 
 REMEMBER_S = 20.0
 """How long after its response a request can still cause calls that carry its id."""
@@ -19,31 +18,6 @@ _MAX_REMEMBERED = 2048
 _CANDIDATES = 64
 _LEAF_AFTER = 20
 """An operation that was answered this often with no call of its own is taken to make none."""
-
-
-@dataclass(slots=True)
-class _Rhythm:
-    """The calls to one operation, since the first that came with no request in flight."""
-
-    since: float
-    busy_s_before: float
-    last_beat: float
-    period_s: float = 0.0
-    while_idle: int = 0
-    while_busy: int = 0
-
-    def is_timer(self, now: float, busy_s: float) -> bool:
-        """A timer fires no more often while requests are in flight than while none is."""
-        self.while_busy += 1
-        busy_s -= self.busy_s_before
-        if self.while_idle < 2:
-            return False
-        expected = 1.2 * busy_s * self.while_idle / max(now - self.since - busy_s, 1e-3)
-        on_beat = abs(now - self.last_beat - self.period_s) < 0.1 * self.period_s
-        return self.while_busy <= expected + max(2 * math.sqrt(expected), 2 * on_beat)
-
-    def beat(self, now: float) -> None:
-        self.period_s, self.last_beat = now - self.last_beat, now
 
 
 class Linker:
@@ -55,20 +29,15 @@ class Linker:
         self._forwarders: set[str] = set()
         self._childless: Counter[str] = Counter()
         self._callers: set[str] = set()
-        self._rhythms: dict[tuple[str, str], _Rhythm] = {}
-        self._busy_s = self._busy_since = 0.0
+        self._rhythms: dict[tuple[str, str], Rhythm] = {}
 
     def enter(self, request: OpenCall) -> None:
-        if not self._in_flight:
-            self._busy_since = request.started
         self._in_flight[request] = None
         for trace in request.carried_ids:
             self._by_id.setdefault(trace, {})[request] = None
 
     def leave(self, request: OpenCall, now: float) -> None:
         del self._in_flight[request]
-        if not self._in_flight:
-            self._busy_s += now - self._busy_since
         if request.children:
             self._callers.add(request.operation)
         else:
@@ -108,16 +77,14 @@ class Linker:
         return min(candidates, key=lambda request: request.children), sure
 
     def _is_unprompted(self, call: OpenCall) -> bool:
-        now, key = call.started, (call.leg.service, call.operation)
+        key = (call.leg.service, call.operation)
         rhythm = self._rhythms.get(key)
-        if not self._in_flight:
-            if rhythm is None:
-                self._rhythms[key] = _Rhythm(now, self._busy_s, now)
-                return True
-            rhythm.while_idle += 1
-        elif rhythm is None or not rhythm.is_timer(now, self._busy_s + now - self._busy_since):
-            return False
-        rhythm.beat(now)
+        if self._in_flight:
+            return rhythm is not None and rhythm.claims(call.started)
+        if rhythm:
+            rhythm.note_while_idle(call.started)
+        else:
+            self._rhythms[key] = Rhythm(call.started)
         return True
 
     def _guess(self, own_trace: str | None, traced: bool) -> OpenCall | None:

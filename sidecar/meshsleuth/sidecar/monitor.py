@@ -1,7 +1,7 @@
 """The core that every protocol layer feeds: ids, the oracle, faults and records."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import cast
 
 from meshsleuth.contracts.records import ABANDONED, BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Link
@@ -19,6 +19,7 @@ from meshsleuth.sidecar.roster import Roster
 
 HALF_CLOSE_S = 0.05
 """A FIN this soon after a request is a half-close. A later one is a caller that gave up."""
+_SHORTEST_TIME_OUT_S = 0.25
 
 type Fields = Mapping[bytes, bytes]
 type Header = tuple[bytes, bytes]
@@ -180,10 +181,15 @@ class Monitor:
         elif call.parent and call.protocol != "tcp":
             call.parent.children -= 1
 
-    def enforce_deadlines(self) -> None:
+    def enforce_deadlines(self, held_up: Callable[[], Collection[OpenCall]]) -> None:
+        """`held_up` gives calls whose client has stopped reading, no fault of the server."""
         now = self.clock()
-        for call in [call for call in self.open if now - call.progressed >= call.deadline_s]:
-            if call.streaming:
+        overdue = [call for call in self.open if now - call.progressed >= call.deadline_s]
+        excused = held_up() if overdue else ()
+        for call in overdue:
+            if call in excused and not call.streaming:
+                call.progressed = now
+            elif call.streaming:
                 self.answered(call)
             elif call.protocol == "tcp" and not self._someone_waits_for(call):
                 self.discard(call)
@@ -193,10 +199,10 @@ class Monitor:
 
     def _someone_waits_for(self, turn: OpenCall) -> bool:
         """Tell a hanging query from a message that needs no reply, such as a broker's ack."""
-        parent = turn.parent
-        return parent is not None and (
-            parent.ended is None or (parent.status or 500) >= 500 or bool(parent.flags & ABANDONED)
-        )
+        if turn.parent is None or turn.outlived_its_request:
+            return False
+        gave_up = self.clock() if turn.parent.ended is None else turn.parent.ended
+        return gave_up - turn.progressed > _SHORTEST_TIME_OUT_S
 
     def _close(self, call: OpenCall) -> bool:
         if call.ended is not None:

@@ -112,7 +112,7 @@ class Sidecar:
         """One timer for all deadlines is far cheaper than one for each call."""
         while True:
             await asyncio.sleep(_DEADLINE_SWEEP_S)
-            self._monitor.enforce_deadlines()
+            self._monitor.enforce_deadlines(self._engine.held_up_calls)
 
     async def _sample(self) -> None:
         while True:

@@ -21,16 +21,16 @@ class Recorder:
     def record(self, call: OpenCall, failure: Failure | None, skipped: int, roster: Roster) -> None:
         assert call.ended is not None
         duration_ms = (call.ended - call.started) * 1000
-        parent = call.parent
+        parent, call.failed = call.parent, failure is not None
         # The linker remembers answered requests, which must not keep their messages alive.
         call.request = call.response = call.parent = None
         if not (call.covered or call.is_health_check):
-            self._traffic.count(call.leg.service, failure is not None, duration_ms)
+            self._traffic.count(call.leg.service, call.failed, duration_ms)
         if parent:
-            parent.child_failed |= failure is not None
+            parent.child_failed |= call.failed
             parent.children += call.protocol == "tcp"
         elif call.leg.inbound and roster.directory.containers:
-            for callee, cause in self._habits.missed_calls(call, failure is not None, roster):
+            for callee, cause in self._habits.missed_calls(call, call.failed, roster):
                 self._record_missed(call, callee, cause)
         if call.protocol == "tcp" and call.flags & PAIRED:
             # No header ties this view to the caller's, so only the caller's counts, unless this

@@ -15,6 +15,7 @@ from meshsleuth.contracts.addresses import Address
 from meshsleuth.sidecar.proxy.signals import ConnectionBroken
 
 _MAX_HELD_BYTES = 64 * 1024
+_KEEP_ALIVE_S = 60
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
@@ -31,7 +32,7 @@ class Endpoint(asyncio.Protocol):
         self._deliver = deliver
         self._unsent = b""
         self._held_bytes: int | None = None
-        self._congested = self._paused = self._closed = False
+        self.congested = self._paused = self._closed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -74,11 +75,11 @@ class Endpoint(asyncio.Protocol):
                 self._deliver(events.DataReceived(self.connection, data))
 
     def pause_writing(self) -> None:
-        self._congested = True
+        self.congested = True
         self.peer.adjust_reading()
 
     def resume_writing(self) -> None:
-        self._congested = False
+        self.congested = False
         self.peer.adjust_reading()
 
     def hold(self, holding: bool) -> None:
@@ -87,7 +88,7 @@ class Endpoint(asyncio.Protocol):
         self.adjust_reading()
 
     def adjust_reading(self) -> None:
-        pause = self.peer._congested or (self._held_bytes or 0) > _MAX_HELD_BYTES
+        pause = self.peer.congested or (self._held_bytes or 0) > _MAX_HELD_BYTES
         if pause != self._paused and self.transport and not self.transport.is_closing():
             self._paused = pause
             if pause:
@@ -106,6 +107,14 @@ class Endpoint(asyncio.Protocol):
                 self.transport.write(data)
             except RuntimeError:
                 pass
+
+    def keep_alive(self) -> None:
+        """The application's own keep-alive probes end at us, and firewalls forget a silent link."""
+        assert self.transport
+        with suppress(OSError):
+            sock = self.transport.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEP_ALIVE_S)
 
     def is_sending(self) -> bool:
         return bool(self._unsent or (self.transport and self.transport.get_write_buffer_size()))

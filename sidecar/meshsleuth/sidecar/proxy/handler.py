@@ -23,7 +23,7 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import Layer
 
 from meshsleuth.contracts.addresses import Address
-from meshsleuth.sidecar.calls import Leg
+from meshsleuth.sidecar.calls import Leg, OpenCall
 from meshsleuth.sidecar.proxy import signals
 from meshsleuth.sidecar.proxy.choice import LayerChooser, Undecided
 from meshsleuth.sidecar.proxy.duplex import DuplexLayer
@@ -51,6 +51,10 @@ class Engine:
 
     def accept(self, route: Router) -> asyncio.Protocol:
         return ConnectionHandler(self, route).client
+
+    def held_up_calls(self) -> set[OpenCall]:
+        congested = (handler for handler in self.connections if handler.client.congested)
+        return {call for handler in congested for call in handler.open_calls()}
 
 
 class ConnectionHandler:
@@ -97,6 +101,8 @@ class ConnectionHandler:
         try:
             await asyncio.get_running_loop().create_connection(lambda: server, **destination)
             self._leg.source = server.address("sockname")
+            if self._leg.peer:
+                (self.client if self._leg.inbound else server).keep_alive()
         except OSError as error:
             known = error.errno and error.errno > 0
             reason = os.strerror(error.errno or 0).lower() if known else "cannot connect"
@@ -143,6 +149,8 @@ class ConnectionHandler:
                 self._spawn(self._wait(command))
             case commands.RequestWakeup():
                 self._spawn(self._wake(command))
+            case signals.HandOver():
+                self._layer = command.layer
             case signals.UseStockLayer():
                 self._switch_to_stock_layer()
             case _:
@@ -182,6 +190,9 @@ class ConnectionHandler:
         ends = (self.client.address("peername"), self._server.address("sockname"))
         return [end for end in ends if end]
 
+    def open_calls(self) -> list[OpenCall]:
+        return self._layer.open_calls() if isinstance(self._layer, DuplexLayer) else []
+
     def is_idle(self) -> bool:
         """Whether a close would cut nothing short. Asked again and again while we shut down."""
         now = time.monotonic()
@@ -189,9 +200,7 @@ class ConnectionHandler:
             self._quiet = (self._events, now)
         if self.client.is_sending() or self._server.is_sending():
             return False
-        if not isinstance(self._layer, DuplexLayer):
-            return True
-        calls = self._layer.open_calls()
+        calls = self.open_calls()
         if any(call.ended is None for call in calls):
             return False
         # Between two HTTP/1 requests is a safe place. Elsewhere, a pause is the best sign we have.

@@ -16,7 +16,8 @@ from meshsleuth.sidecar.monitor import HALF_CLOSE_S, Monitor
 from meshsleuth.sidecar.proxy import framing
 from meshsleuth.sidecar.proxy.duplex import INJECTED_RESET, Commands, DuplexLayer
 from meshsleuth.sidecar.proxy.framing import NO_BODY, Body, HeadReader, MalformedError, SizedBody
-from meshsleuth.sidecar.proxy.signals import Wait
+from meshsleuth.sidecar.proxy.http2 import Http2Layer
+from meshsleuth.sidecar.proxy.signals import HandOver, Wait
 from meshsleuth.sidecar.trace_ids import MESH_HEADER
 
 STALLED_HEAD_S = 2.0
@@ -30,7 +31,7 @@ class _Exchange:
     response: Body | None = None
     abort: bytes | None = None
     """The response to send in the server's place."""
-    closes = False
+    closes = switches_to_http2 = False
 
     def __init__(self, call: OpenCall, request: Body) -> None:
         self.call = call
@@ -49,7 +50,7 @@ class Http1Layer(DuplexLayer):
         self._uploading: _Exchange | None = None
         self._reads_requests = self._reads_responses = True
         self._head_grew = 0.0
-        self._alarm_set = self._server_is_gone = False
+        self._alarm_set = self._server_is_gone = self._client_is_gone = False
 
     def open_calls(self) -> list[OpenCall]:
         return [exchange.call for exchange in self._pending]
@@ -180,6 +181,10 @@ class Http1Layer(DuplexLayer):
                 self._judge_unreadable(call, bytes(self._response_heads.held) + data[position:])
                 yield from self._become_tunnel()
                 break
+            if exchange.switches_to_http2:
+                yield SendData(self.client, data[sent:position])
+                yield from self._hand_over_to_http2(call, data[position:])
+                return
             if call.status == 101 or (call.method == "CONNECT" and (call.status or 0) < 300):
                 self.monitor.answered(call)
                 yield from self._become_tunnel()
@@ -205,6 +210,7 @@ class Http1Layer(DuplexLayer):
             return end
         call, fields = exchange.call, framing.fields_of(head)
         call.status = status
+        exchange.switches_to_http2 = status == 101 and b"h2c" in head.lower()
         if call.response:
             call.response.headers = framing.all_headers(head)
         if call.method == "HEAD" or status in (101, 204, 304):
@@ -215,6 +221,14 @@ class Http1Layer(DuplexLayer):
             if fields.get(b"content-type", b"").lower().startswith(b"text/event-stream"):
                 self.monitor.answered(call)
         return end
+
+    def _hand_over_to_http2(self, call: OpenCall, rest: bytes) -> Commands:
+        """The real response to the request that asked for the upgrade comes as stream 1."""
+        call.status = None
+        layer = Http2Layer(self.context, self.leg, self.monitor, greeted=False)
+        layer.adopt(call)
+        yield HandOver(layer)
+        yield from layer.handle_event(events.DataReceived(self.server, rest))
 
     def _finish(self, call: OpenCall) -> Awaitable[object] | None:
         if call.response:
@@ -241,6 +255,8 @@ class Http1Layer(DuplexLayer):
     def client_closed(self) -> Commands:
         if held := self._stop_reading_requests():
             yield SendData(self.server, held)
+        self._client_is_gone = True
+        self._forget_cancelled_upload()
         now = self.monitor.clock()
         for exchange in self._pending:
             # After the server's own close, a request that crossed it can get no response.
@@ -249,6 +265,19 @@ class Http1Layer(DuplexLayer):
             elif now - exchange.sent > HALF_CLOSE_S:
                 self.monitor.caller_left(exchange.call)
 
+    def _forget_cancelled_upload(self) -> None:
+        """A request that its sender broke off asked nothing of the server."""
+        upload = self._uploading
+        if upload is None or upload.call.status is not None or self._server_is_gone:
+            return
+        if self.monitor.clock() - upload.sent < STALLED_HEAD_S:
+            self.monitor.discard(upload.call)
+
+    def reset(self, server_fault: str | None) -> Commands:
+        if server_fault is None:
+            self._forget_cancelled_upload()
+        yield from super().reset(server_fault)
+
     def server_closed(self) -> Commands:
         self._server_is_gone = True
         while self._pending:
@@ -256,6 +285,8 @@ class Http1Layer(DuplexLayer):
             if type(exchange.response) is Body:
                 if probe := self._finish(exchange.call):
                     yield Wait(self.server, partial(_briefly, probe))
+            elif exchange.response and self._client_is_gone:
+                self.monitor.caller_left(exchange.call)
             elif exchange.response:
                 self.monitor.unanswered(exchange.call, "the response was cut short")
             else:

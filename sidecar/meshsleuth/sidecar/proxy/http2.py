@@ -34,6 +34,9 @@ _STREAM_RESET = "the stream was reset"
 
 class _Stream:
     answered = False
+    has_time_limit = False
+    """A gRPC call with a time limit awaits a message. One without may be an idle watch."""
+    status: int | None = None
     delayed: list[tuple[Frame, Block | None]] | None = None
     """The frames of an answer that a delay holds back."""
     release_at = 0.0
@@ -58,6 +61,9 @@ class Http2Layer(DuplexLayer):
         self._alarms: dict[RequestWakeup, int] = {}
         self._delayed_bytes = 0
         self._reading = True
+
+    def adopt(self, call: OpenCall) -> None:
+        self._streams[1], self._newest_stream = _Stream(call), 1
 
     def open_calls(self) -> list[OpenCall]:
         return [stream.call for stream in self._streams.values()]
@@ -95,6 +101,7 @@ class Http2Layer(DuplexLayer):
             "grpc" if _is_grpc(fields.get(b"content-type", b"")) else "http",
         )
         stream = self._streams[frame.stream] = _Stream(call)
+        stream.has_time_limit = b"grpc-timeout" in fields
         changed = self._with_our_headers(block, fields, header)
         if call.request:
             call.request.headers = changed.headers
@@ -170,6 +177,8 @@ class Http2Layer(DuplexLayer):
                     if frame.kind == h2.GOAWAY:
                         self._forget_streams_after(int.from_bytes(frame.content[:4]) & 0x7FFFFFFF)
                     self._to_client.append(frame.raw)
+            if not self._greeted and bytes(self._server_frames.held[3:4]) not in (b"", b"\x04"):
+                raise MalformedError  # No settings: the server does not speak HTTP/2.
         except MalformedError:
             yield from self._stop_reading()
         yield from self._flush()
@@ -221,25 +230,26 @@ class Http2Layer(DuplexLayer):
             self._read_response_headers(stream, block)
         elif call.response:
             call.response.add(frame.content)
+        if stream.status and (frame.flags & h2.END_STREAM or not (block and stream.has_time_limit)):
+            # From here the client's flow control sets the pace, so a pause is no failure.
+            stream.answered, call.streaming, call.status = True, True, stream.status
         if frame.flags & h2.END_STREAM:
             del self._streams[frame.stream]
             if call.response:
                 call.response.complete = call.protocol != "grpc"
             self.monitor.answered(call)
-        elif not call.streaming:
-            call.progressed = self.monitor.clock()
 
     def _read_response_headers(self, stream: _Stream, block: Block) -> None:
         call, fields = stream.call, dict(block.headers)
         status, grpc_status = fields.get(b":status", b""), fields.get(b"grpc-status", b"")
         if status.isdigit() and len(status) == 3 and int(status) >= 200:
-            stream.answered, call.status = True, int(status)
-            call.streaming = b"content-length" not in fields
+            stream.status = int(status)
         if grpc_status.isdigit() and len(grpc_status) < 4:
             call.grpc_status = int(grpc_status)
         if call.response:
             call.response.headers += block.headers
         if fields.get(b"content-type", b"").startswith(b"text/event-stream"):
+            call.status = stream.status
             self.monitor.answered(call)
 
     def _forget_streams_after(self, last_handled: int) -> None:

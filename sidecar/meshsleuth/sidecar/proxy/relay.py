@@ -23,6 +23,9 @@ class RelayLayer(DuplexLayer):
         return [self._turn] if self._turn else []
 
     def from_client(self, data: bytes) -> Commands:
+        if self._turn and self._turn.parent and self._turn.parent.ended is not None:
+            # On a pooled connection, these bytes belong to another request than the last ones.
+            self.monitor.caller_left(self._turn)
         if self._turn is None or self._turn.ended is not None:
             host = b"" if self.leg.service else _server_name(data)
             self._turn = self.monitor.begin_turn(self.leg, host)
@@ -56,14 +59,15 @@ class RelayLayer(DuplexLayer):
         yield from ()
 
     def server_closed(self) -> Commands:
-        if self._turn and self._may_be_goodbye:
+        if self._turn and (self._may_be_goodbye or self._turn.outlived_its_request):
             self.monitor.discard(self._turn)
         elif self._turn:
             self.monitor.unanswered(self._turn, "closed without a reply")
         yield from ()
 
     def reset(self, server_fault: str | None) -> Commands:
-        if self._turn and self._may_be_goodbye and self._server_spoke:
+        said_goodbye = self._may_be_goodbye and self._server_spoke
+        if self._turn and (said_goodbye or self._turn.outlived_its_request):
             self.monitor.discard(self._turn)
         elif server_fault and not self._turn and not self._server_spoke and not self.leg.inbound:
             # The client was waiting for a greeting, as MySQL's and SMTP's clients do.

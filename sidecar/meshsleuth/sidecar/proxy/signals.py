@@ -6,6 +6,7 @@ from typing import Any
 
 from mitmproxy.connection import Connection
 from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.layer import Layer
 
 
 class ResetConnections(commands.Command):
@@ -14,6 +15,13 @@ class ResetConnections(commands.Command):
 
 class UseStockLayer(commands.Command):
     """From here on, reach the server through mitmproxy's own HTTP layer and the user's addons."""
+
+
+class HandOver(commands.Command):
+    """From here on, another layer carries the connection."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
 
 
 class Wait(commands.ConnectionCommand):
