@@ -103,6 +103,21 @@ def test_a_closed_port_still_refuses(shop, target, is_open):
     assert (subprocess.run(command).returncode == 0) is is_open
 
 
+def test_a_connection_made_the_moment_its_port_opens_is_seen(shop):
+    (api,), (greeter,) = shop.containers("api"), shop.containers("greeter")
+    knock = "until curl -sf http://greeter:7777/api.py; do sleep 0.01; done"
+    with subprocess.Popen(["docker", "exec", api, "timeout", "30", "sh", "-c", knock]) as client:
+        docker("exec", "-d", greeter, "python", "-m", "http.server", "-d", "/shop", "7777")
+
+    assert client.returncode == 0
+
+    def seen_by_the_caller():
+        found = shop.get("transactions?background=true&service=greeter")["items"]
+        return [call for item in found for call in item["calls"] if call["caller_duration_ms"]]
+
+    assert "GET /api.py" in [call["operation"] for call in eventually(seen_by_the_caller)]
+
+
 def test_outside_hosts_appear_by_name(shop):
     network = [f"--network={shop.name}_default", "--network-alias=pay.partner.test"]
     partner = docker("run", "-d", *network, SERVERS_IMAGE, "sh", "-c", TLS_AND_HTTP)

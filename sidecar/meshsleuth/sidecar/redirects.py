@@ -2,8 +2,11 @@
 
 A redirect makes every connect succeed, which would fool a loop that waits for a port. So inbound,
 we redirect only where something listens. Outbound, an address on the container's own networks is
-redirected only if that port is known to be open: from the attacher's directory, or because the
-kernel has seen it accept. Otherwise the connection goes direct, and is refused or not.
+redirected only if that port is known to be open, from the attacher's directory.
+
+To any other port the first SYN goes direct, as a probe. A refusal reaches the application as it
+is. An acceptance is noted and dropped, so TCP's next SYN, a second later, is redirected.
+Without that, a pool that connects the moment its server listens would stay out of sight for good.
 """
 
 import ipaddress
@@ -31,7 +34,7 @@ class Redirects:
         except NftablesError as error:
             raise UserError(
                 f"Cannot redirect traffic with nftables: {error}. A sidecar needs Linux 5.12 or "
-                "later with nftables (nat, redir, socket and fib), and the NET_ADMIN capability."
+                "later with nftables (nat, redir, socket, fib, ct), and the NET_ADMIN capability."
             ) from None
         self._applied = ""
         self.follow(Directory())
@@ -55,26 +58,32 @@ class Redirects:
 
     def release(self) -> None:
         """Send new connections direct. The chains stay, since open connections need their NAT."""
-        self._nftables.run(f"flush chain {_TABLE} inbound\nflush chain {_TABLE} outbound")
+        chains = ("probing", "learning", "inbound", "outbound")
+        self._nftables.run("\n".join(f"flush chain {_TABLE} {chain}" for chain in chains))
 
 
 def _table(inbound_port: int, outbound_port: int) -> str:
-    sets = unknown = learning = ""
+    sets = probing = learning = ""
+    ours = f"meta skgid {os.getegid()}"
     for version, (ip, address) in _FAMILIES.items():
+        port, passing = f"{address} . inet_service", "flags dynamic, timeout; size 65535"
         sets += f"""
             set near{version} {{ type {address}; flags interval; auto-merge; }}
             set outsiders{version} {{ type {address}; }}
-            set open{version} {{ type {address} . inet_service; }}
-            set accepted{version} {{
-                type {address} . inet_service; flags dynamic, timeout; timeout 3s; size 4096;
-            }}"""
-        unknown += f"""
+            set open{version} {{ type {port}; }}
+            set accepted{version} {{ type {port}; {passing}; timeout 3s; }}
+            set probes{version} {{ type {port} . inet_service; {passing}; timeout 5s; }}"""
+        going, coming = f"{ip} daddr . tcp dport", f"{ip} saddr . tcp sport"
+        # An untracked packet is not redirected, and leaves no entry that would bind the next.
+        probing += f"""
+            {ours} {ip} daddr @near{version} \
+            delete @probes{version} {{ {going} . tcp sport }} return
             {ip} daddr @near{version} {ip} daddr != @outsiders{version} \
-            {ip} daddr . tcp dport != @open{version} {ip} daddr . tcp dport != @accepted{version} \
-            return"""
+            {going} != @open{version} {going} != @accepted{version} \
+            update @probes{version} {{ {going} . tcp sport }} notrack"""
         learning += f"""
-            tcp flags & (syn | ack) == syn | ack {ip} saddr @near{version} \
-            update @accepted{version} {{ {ip} saddr . tcp sport }}"""
+            {ip} saddr @near{version} update @accepted{version} {{ {coming} }}
+            {coming} . tcp dport @probes{version} drop"""
     # Priority -101 comes just before the rules with which Docker serves DNS.
     return f"""
         table {_TABLE} {{
@@ -86,14 +95,22 @@ def _table(inbound_port: int, outbound_port: int) -> str:
             }}
             chain outbound {{
                 type nat hook output priority -101;
-                meta skgid {os.getegid()} return
-                fib daddr type local return
-                {unknown}
-                {_OPENING} redirect to :{outbound_port}
+                {ours} return
+                {_OPENING} fib daddr type != local redirect to :{outbound_port}
+            }}
+            chain probe {{
+                {probing}
+            }}
+            chain probing {{
+                type filter hook output priority raw;
+                {_OPENING} fib daddr type != local jump probe
+            }}
+            chain learn {{
+                {learning}
             }}
             chain learning {{
-                type filter hook input priority 0;
-                {learning}
+                type filter hook prerouting priority raw;
+                iifname != "lo" tcp flags & (syn | ack) == syn | ack jump learn
             }}
         }}"""
 
