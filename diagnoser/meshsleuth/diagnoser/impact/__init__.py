@@ -1,0 +1,1 @@
+"""Causal impact: what a metric did, against what it would have done."""
