@@ -21,6 +21,11 @@ DIRECTORY: Final = f"{_CONTROL}:directory"
 ATTACHER_ALIVE: Final = f"{_CONTROL}:attacher-alive"
 RENAMES: Final = f"{_CONTROL}:renames"
 """From `SERVICE OPERATION` to the name that the operation has had since a segment collapsed."""
+BUILDS: Final = f"{_CONTROL}:builds"
+
+
+def runs(build: str) -> str:
+    return f"{_CONTROL}:runs:{build}"
 
 
 def matched(fault_id: str) -> str:

@@ -1,0 +1,84 @@
+"""A run file: one build's resources under one workload, several times over. A stored format."""
+
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.validation import first_problem
+
+METRICS: Final = ("rss_bytes", "memory_bytes", "threads", "open_files", "disk_bytes", "cpu_cores")
+MAX_RUNS: Final = 100
+MAX_FILE_BYTES: Final = 256 * 2**20
+
+Amount = Annotated[float, Field(gt=-1e100, lt=1e100)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Trace(_Part):
+    """One service in one run. Each array has one value a sample, and null is a gap."""
+
+    seconds: list[Amount] | None = None
+    requests: list[Amount] | None = Field(None, description="The running total.")
+    rss_bytes: list[Amount | None] | None = None
+    memory_bytes: list[Amount | None] | None = None
+    threads: list[Amount | None] | None = None
+    open_files: list[Amount | None] | None = None
+    disk_bytes: list[Amount | None] | None = None
+    cpu_cores: list[Amount | None] | None = None
+    image: str | None = None
+    memory_limit_bytes: Amount | None = None
+
+    @model_validator(mode="after")
+    def _lines_up(self) -> Self:
+        lengths = {name: len(value) for name, value in self if isinstance(value, list)}
+        if not lengths.keys() & METRICS:
+            raise ValueError(f"it has no metric. Add one of {', '.join(METRICS)}")
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"its arrays differ in length: {lengths}. Give one value a sample")
+        for name in ("seconds", "requests"):
+            if (values := getattr(self, name)) and values != sorted(values):
+                raise ValueError(f"{name} goes down. Give a running total")
+        return self
+
+
+class Run(_Part):
+    services: dict[str, Trace]
+    workload: str | None = Field(None, description="A hash of it.")
+    started_at: str | None = None
+
+
+class RunFile(_Part):
+    version: Literal[1]
+    build: str = Field(min_length=1, max_length=200)
+    runs: list[Run] = Field(max_length=MAX_RUNS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_version(cls, given: Any) -> Any:
+        # Before all else, since a later version's fields would be the first complaint.
+        if isinstance(given, dict) and given.get("version", 1) != 1:
+            raise ValueError("version: only version 1 can be read. Upgrade meshsleuth")
+        return given
+
+    @field_validator("build")
+    @classmethod
+    def _printable(cls, label: str) -> str:
+        if not label.isprintable():
+            raise ValueError("should be one line of text")
+        return label
+
+
+def read_run_file(path: Path) -> RunFile:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path}: a run file may have {MAX_FILE_BYTES >> 20} MiB at most.")
+        return RunFile.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the path.") from None
+    except ValidationError as error:
+        raise UserError(f"{path}: {first_problem(error, RunFile)}") from None

@@ -1,0 +1,1 @@
+"""Aging: whether a build grows with use, where two good builds do not."""

@@ -1,0 +1,61 @@
+"""Align runs on their progress, and measure each one's growth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from meshsleuth.contracts.runs import Trace
+
+type Array = NDArray[np.float64]
+
+STEPS = 50
+_MAX_POINTS = 400
+_EDGE_POINTS = 3
+
+
+@dataclass(frozen=True)
+class Curve:
+    progress: Array
+    values: Array
+
+    def until(self, end: float) -> "Curve":
+        kept = self.progress <= end
+        return Curve(self.progress[kept], self.values[kept])
+
+    def aligned(self, end: float) -> Array:
+        return np.interp(np.linspace(0, end, STEPS), self.progress, self.values)
+
+    def after(self, share: float) -> "Curve":
+        first = int(np.searchsorted(self.progress, share * self.progress[-1]))
+        first = min(first, len(self.progress) - 2)
+        return Curve(self.progress[first:], self.values[first:])
+
+    def sen_slope(self) -> float:
+        """The median slope over all pairs of points, which spikes cannot move."""
+        every = -(-len(self.values) // _MAX_POINTS)
+        x, y = self.progress[::every], self.values[::every]
+        first, second = np.triu_indices(len(x), 1)
+        return float(np.median((y[second] - y[first]) / (x[second] - x[first])))
+
+    def net_slope(self) -> float:
+        """From end to end. A count that rises in rare steps has a median slope of zero."""
+        edge = max(1, min(_EDGE_POINTS, len(self.values) // 3))
+        rise, run = (
+            np.median(a[-edge:]) - np.median(a[:edge]) for a in (self.values, self.progress)
+        )
+        return float(rise / run)
+
+
+def served(trace: Trace) -> float:
+    return trace.requests[-1] - trace.requests[0] if trace.requests else 0
+
+
+def curve_of(trace: Trace, metric: str, by_requests: bool) -> Curve:
+    values = np.array(getattr(trace, metric), dtype=float)
+    given = trace.requests if by_requests else trace.seconds
+    progress = np.array(given or range(len(values)), dtype=float)
+    progress -= progress[:1]
+    # One point for each step of progress, so that idle seconds carry no weight.
+    kept = np.isfinite(values) & (np.diff(progress, prepend=-1) > 0)
+    return Curve(progress[kept], values[kept])
