@@ -96,6 +96,14 @@ def test_two_projects_side_by_side(tmp_path):
         assert (one.sidecar_counts(), two.sidecar_counts()) == ({"web": 1}, {"web": 2})
         assert (len(one.get("faults")["items"]), len(two.get("faults")["items"])) == (0, 1)
 
+        (web,) = one.containers()
+        started = docker("inspect", "--format={{.State.StartedAt}}", web)
+        one.cli("record", "--build=v1", "--runs=1", "--seconds=2", "--restart", "-p", one.name)
+        assert docker("inspect", "--format={{.State.StartedAt}}", web) != started
+        trace = one.get("runs/v1")["runs"][0]["services"]["web"]
+        assert trace["image"] == docker("inspect", "--format={{.Image}}", web)
+        assert trace["threads"][-1] == 1
+
 
 @pytest.mark.parametrize("compose", ["legacy", "current"])
 def test_a_broken_compose_file_gets_composes_own_message(tmp_path, compose):

@@ -2,16 +2,20 @@
 
 import math
 import re
+import signal
+import time
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import typer
 
-from meshsleuth.cli import output
+from meshsleuth.cli import output, plots
+from meshsleuth.cli.impact import report_fault
 from meshsleuth.cli.options import Json, Project, Url, connect, parsed
 from meshsleuth.contracts.durations import parse_duration
 from meshsleuth.contracts.errors import UserError
 
+_SAMPLES_ARRIVE_S = 1.5
 _FLAG_OF_FIELD = {
     "ttl_s": "--for",
     "delay_ms": "--delay",
@@ -35,6 +39,10 @@ def inject(
     grpc_status: Annotated[str | None, typer.Option(help="For an abort of gRPC calls.")] = None,
     seed: Annotated[int | None, typer.Option(help="Hit the same calls on each run.")] = None,
     max_count: Annotated[int | None, typer.Option(help="End after this many hits.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="Wait this long first, and print the impact at the end.")
+    ] = None,
+    out: plots.PlotFile = None,
     url: Url = None,
     project: Project = None,
     as_json: Json = False,
@@ -59,14 +67,34 @@ def inject(
         "seed": seed,
         "max_count": max_count,
     }
+    plots.check(out)
+    if out and not baseline:
+        raise UserError("-o plots the impact. Add --baseline 60s.")
+    client = connect(url, project)
     try:
-        fault = connect(url, project).post("/api/v1/faults", spec)
+        if baseline:
+            wait_s = parsed("--baseline", parse_duration, baseline)
+            # A rule that hits nothing shows a mistake now, not after the wait.
+            client.post("/api/v1/faults", spec | {"percent": min(percent, 0), "ttl_s": 0.001})
+            output.console(stderr=True).print(f"Watching the baseline for {baseline}.")
+            time.sleep(wait_s)
+        fault = client.post("/api/v1/faults", spec)
     except UserError as error:
         message = re.sub(r"^\w+(?=:)", lambda m: _FLAG_OF_FIELD.get(m[0], m[0]), str(error))
         raise UserError(message) from None
     if fault["warning"]:
         output.warn(fault["warning"])
-    if as_json:
+    if baseline:
+        output.console(stderr=True).print(f"Fault {fault['id']} is in force for {duration}.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            time.sleep(fault["ttl_s"] + _SAMPLES_ARRIVE_S)
+        finally:
+            ended = client.delete(f"/api/v1/faults/{fault['id']}")
+        if not ended["matched"]:
+            output.warn("The fault hit no call. Send traffic while it is in force.")
+        report_fault(client, fault["id"], baseline, out, as_json)
+    elif as_json:
         output.print_json(fault)
     else:
         output.say(f"Fault {fault['id']} is in force for {duration}: {_describe(fault)}.")

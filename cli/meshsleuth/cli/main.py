@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import demo, faults, load, rank, servers, stack, status
+from meshsleuth.cli import aging, demo, faults, impact, load, rank, record, servers, stack, status
 from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.version import VERSION
 
@@ -27,6 +27,9 @@ for command in (
     status.status,
     faults.inject,
     faults.faults,
+    impact.impact,
+    record.record,
+    aging.aging,
     stack.doctor,
     stack.image,
     servers.sidecar,

@@ -6,7 +6,10 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from meshsleuth.contracts.errors import UserError
 
 if TYPE_CHECKING:
     # Imported late, because the sidecar's command comes this way too.
@@ -42,6 +45,20 @@ def say(line: str) -> None:
 
 def warn(line: str) -> None:
     console(stderr=True).print(text(line, "yellow"), soft_wrap=True)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def write_file(path: Path, content: str) -> None:
+    """Write it whole or not at all, so that an interruption leaves the last good version."""
+    draft = path.with_name(f"{path.name}.part")
+    try:
+        draft.write_text(content, "utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise UserError(f"-o: cannot write {path}: {error.strerror}.") from None
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -2,12 +2,14 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from docker import APIClient
 
@@ -95,6 +97,45 @@ class Attachment:
         if containers := self._containers(name):
             Compose.of_running(name, containers[0]["Labels"]).down(arguments)
         return name
+
+    def restart(self, client: Client) -> None:
+        """Restart the stack behind this diagnoser, and return once it listens again."""
+        name = self._project_behind(client)
+        plane = ControlPlane(self._api, Project(name))
+        running = [c for c in self._containers(name) if c["State"] == "running"]
+        services = {container["Labels"][names.COMPOSE_SERVICE] for container in running}
+        before = {s["id"]: s["listening_ports"] for s in self._wait(name, plane, client)}
+        with _pausable(plane, services), ThreadPoolExecutor(16) as pool:
+            list(pool.map(self._api.restart, (container["Id"] for container in running)))
+            self._wait(name, plane, client)
+        give_up = time.monotonic() + _PATIENCE_S
+        while True:
+            statuses = self._wait(name, plane, client)
+            late = [s["name"] for s in statuses if s["listening_ports"] < before.get(s["id"], 0)]
+            if not late:
+                return
+            if time.monotonic() > give_up:
+                raise UserError(f"{', '.join(late)} does not listen again. Check its log.")
+            time.sleep(0.25)
+
+    def details(self, client: Client) -> dict[str, dict[str, Any]]:
+        """Return each service's image, and the memory that its replicas may use together."""
+        found: dict[str, dict[str, Any]] = defaultdict(dict)
+        machine = self._api.info()["MemTotal"]
+        for container in self._containers(self._project_behind(client)):
+            service = found[container["Labels"][names.COMPOSE_SERVICE]]
+            limit = self._api.inspect_container(container["Id"])["HostConfig"]["Memory"] or machine
+            service["memory_limit_bytes"] = min(
+                machine, service.get("memory_limit_bytes", 0) + limit
+            )
+            service["image"] = container["ImageID"]
+        return found
+
+    def _project_behind(self, client: Client) -> str:
+        for container in self._api.containers(filters={"label": names.URL}):
+            if urlsplit(container["Labels"][names.URL]).port == urlsplit(client.url).port:
+                return str(container["Labels"][names.PROJECT])
+        raise UserError(f"The stack behind {client.url} is on another engine. Check DOCKER_HOST.")
 
     def _containers(self, project: str) -> list[dict[str, Any]]:
         wanted = [f"{names.COMPOSE_PROJECT}={project}", names.COMPOSE_SERVICE]

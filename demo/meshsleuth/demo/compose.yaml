@@ -1,4 +1,4 @@
-# A stock-trading stack. Set DEMO_FAULT to plant a bug: see stack/bugs.py.
+# A stock-trading stack. DEMO_FAULT and DEMO_LEAK plant bugs: see stack/bugs.py and stack/leaks.py.
 x-service: &service
   build:
     context: .
@@ -6,6 +6,7 @@ x-service: &service
       PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.13-slim}
   environment:
     DEMO_FAULT: ${DEMO_FAULT:-none}
+    DEMO_LEAK: ${DEMO_LEAK:-none}
 
 services:
   web:

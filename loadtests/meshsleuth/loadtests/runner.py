@@ -1,5 +1,6 @@
 """Run a locustfile in a process of its own, since importing Locust patches the interpreter."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -41,6 +42,12 @@ class Workload:
         if self.seconds:
             command.append(f"--run-time={self.seconds}s")
         return [*command, *self.locust_arguments]
+
+    def fingerprint(self) -> str:
+        """Return a hash of what decides the traffic, wherever the file and the stack are."""
+        source = self.locustfile.read_bytes() if self.locustfile.is_file() else b""
+        shape = (self.users, self.seconds, self.requests, list(self.locust_arguments))
+        return hashlib.sha256(source + repr(shape).encode()).hexdigest()[:16]
 
     def environment(self, client: Client) -> dict[str, str]:
         return os.environ | {

@@ -6,13 +6,16 @@ import sys
 
 from aiohttp import web
 
-from . import bugs, kit
+from . import bugs, kit, leaks
 
 name = sys.argv[1]
 service = importlib.import_module(f".{name}", __package__)
 bugs.plant(os.environ.get("DEMO_FAULT", "none"), name, service)
+app = kit.make_app(name, service.routes)
+if name == "config":
+    leaks.plant(os.environ.get("DEMO_LEAK", "none"), app)
 web.run_app(
-    kit.make_app(name, service.routes),
+    app,
     host=os.environ.get("DEMO_HOST", "0.0.0.0"),
     port=int(os.environ.get("DEMO_PORT", kit.DEFAULT_PORT)),
     access_log=None,

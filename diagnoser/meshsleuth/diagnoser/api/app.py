@@ -9,7 +9,17 @@ from redis.asyncio import Redis
 
 from meshsleuth.contracts.keys import PARTITION_KEYS
 from meshsleuth.contracts.version import VERSION
-from meshsleuth.diagnoser.api import amendments, faults, rankings, series, services, transactions
+from meshsleuth.diagnoser.analyst import Analyst
+from meshsleuth.diagnoser.api import (
+    amendments,
+    faults,
+    impacts,
+    rankings,
+    runs,
+    series,
+    services,
+    transactions,
+)
 from meshsleuth.diagnoser.api.problems import MAX_BODY_BYTES, ProblemError, as_problems
 from meshsleuth.diagnoser.api.routing import Route, openapi_document
 from meshsleuth.diagnoser.api.windows import REDIS
@@ -66,11 +76,14 @@ ROUTES = [
     *transactions.ROUTES,
     *faults.ROUTES,
     *amendments.ROUTES,
+    *impacts.ROUTES,
+    *runs.ROUTES,
 ]
 
 
 def make_app(redis: Redis, guard: Middleware) -> web.Application:
     app = web.Application(middlewares=[as_problems, guard], client_max_size=MAX_BODY_BYTES)
     app[REDIS] = redis
+    app[impacts.ANALYST] = Analyst()
     app.add_routes(web.route(route.method, route.path, route.handle) for route in ROUTES)
     return app

@@ -28,6 +28,7 @@ class ContainerStatus(BaseModel):
     sidecar: SidecarState | None
     skipped: str | None = Field(description="Why it gets no sidecar.")
     problem: str | None = Field(description="Why its sidecar does not start.")
+    listening_ports: int = Field(description="How many, the sidecar's own included.")
     unseen_connections: list[UnseenConnection]
 
 
@@ -49,6 +50,7 @@ def containers_of(service: str, fleet: Fleet) -> list[ContainerStatus]:
                 sidecar=sidecar.state if sidecar else None,
                 skipped=container.skipped,
                 problem=container.problem,
+                listening_ports=len(container.ports),
                 unseen_connections=[_describe(one, container, fleet) for one in unseen],
             )
         )

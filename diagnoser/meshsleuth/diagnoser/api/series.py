@@ -31,15 +31,25 @@ class Series(Page[SeriesPoint]):
     step_s: int
 
 
+async def service_names(request: web.Request) -> list[str]:
+    return [
+        service.name for service in (await get_services(request, WindowQuery(window="6h"))).items
+    ]
+
+
+async def require_service(request: web.Request, name: str) -> None:
+    if name not in (known := await service_names(request)):
+        raise ProblemError(
+            404, f"service: {name!r} is unknown. Known: {', '.join(known) or 'none'}."
+        )
+
+
 async def get_series(request: web.Request, query: SeriesQuery) -> Series:
     """Give one metric of one service. Replicas are added up."""
     redis = request.app[REDIS]
     samples = await read_samples(redis, query.service, *query.bounds(await store.now_s(redis)))
     if not samples:
-        known = [s.name for s in (await get_services(request, WindowQuery(window="6h"))).items]
-        if query.service not in known:
-            names = ", ".join(known) or "none"
-            raise ProblemError(404, f"service: {query.service!r} is unknown. Known: {names}.")
+        await require_service(request, query.service)
     points = await asyncio.to_thread(series_of, samples, query.metric, query.step_s)
     return Series(
         service=query.service,

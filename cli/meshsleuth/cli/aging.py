@@ -1,0 +1,101 @@
+"""`meshsleuth aging`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
+
+import typer
+
+from meshsleuth.cli import output, plots
+from meshsleuth.cli.options import Json, Project, Url, connect
+
+if TYPE_CHECKING:
+    from meshsleuth.diagnoser.aging.result import Aging, Row
+
+_EXIT_STATUS = {"no_aging": 0, "aging": 1, "no_data": 3}
+
+
+def aging(
+    candidate: Annotated[str, typer.Argument(help="A recorded label, or a run file.")],
+    good: Annotated[list[str], typer.Option(metavar="BUILD", help="A good build. Give two.")],
+    service: Annotated[str | None, typer.Option(help="Only this service.")] = None,
+    out: plots.PlotFile = None,
+    url: Url = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether a build leaks. The exit status is 1 if so, and 3 if the data cannot tell.
+
+    Example: meshsleuth aging v3 --good v1 --good v2
+    """
+    from meshsleuth.contracts.runs import RunFile, read_run_file
+    from meshsleuth.diagnoser.aging.comparison import compare
+
+    def load(name: str) -> RunFile:
+        if Path(name).is_file() or name.lower().endswith(".json"):
+            return read_run_file(Path(name))
+        return RunFile(**connect(url, project).get(f"/api/v1/runs/{quote(name, safe='')}"))
+
+    plots.check(out)
+    result = compare(load(candidate), [load(name) for name in good], service)
+    if out:
+        plots.write(out, _panels(result))
+    if as_json:
+        output.print_json(asdict(result))
+    else:
+        _print(result)
+    raise typer.Exit(_EXIT_STATUS[result.verdict])
+
+
+def _rate(row: Row, per_request: float | None, per_s: float | None) -> str | None:
+    if (value := per_s if per_request is None else per_request) is None:
+        return None
+    if per_request is None:
+        return f"{output.number(value)} a second"
+    if row.metric.endswith("_bytes"):
+        return f"{output.number(value)} a request"
+    return f"{output.number(1000 * value)} in 1,000"
+
+
+def _print(result: Aging) -> None:
+    headings = ["service", "metric", "verdict", "excess>", "could show>", "D>", "D of good>"]
+    rows = [
+        (
+            *(row.service, row.metric, row.verdict),
+            _rate(row, row.excess_per_request, row.excess_per_s),
+            _rate(row, row.detectable_per_request, row.detectable_per_s),
+            *(None if d is None else f"{d:.3f}" for d in (row.d_candidate, row.d_good)),
+        )
+        for row in result.rows
+    ]
+    output.say(f"{result.verdict}: {result.candidate}, against {' and '.join(result.good)}.")
+    output.console().print("", output.table(headings, rows), "", sep="\n")
+    for row in result.rows:
+        left = [f"{row.requests_until_full:,.0f} more requests"] if row.requests_until_full else []
+        left += (
+            [f"{row.seconds_until_full / 3600:,.1f} hours at this pace"]
+            if row.seconds_until_full
+            else []
+        )
+        if left:
+            output.say(f"{row.service} would run out of memory after {', or '.join(left)}.")
+    for line in sorted({row.why for row in result.rows if row.verdict == "no_data"}):
+        output.say(line)
+    for warning in result.warnings:
+        output.warn(warning)
+
+
+def _panels(result: Aging) -> list[str]:
+    names = [result.candidate, *result.good]
+    pairs = [f"{names[a]} : {names[b]}" for a, b in ((0, 1), (0, 2), (1, 2))]
+    panels = []
+    for row in sorted((r for r in result.rows if r.traces), key=lambda r: r.verdict != "aging"):
+        title = f"{row.service} {row.metric}: {row.verdict}"
+        panels.append(plots.lines(title, list(zip(names, row.traces, strict=True)), "progress"))
+        panels.append(
+            plots.boxes("D over all pairs of runs", list(zip(pairs, row.d_pairs, strict=True)))
+        )
+    return panels

@@ -1,0 +1,65 @@
+"""Turn a stretch of the diagnoser's series into a run."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import accumulate
+from typing import Any
+
+from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.errors import UserError
+from meshsleuth.contracts.runs import METRICS, Run, Trace
+
+_SAMPLES_ARRIVE_S = 2.0
+
+
+class Recording:
+    """Starts when it is made. Times are the diagnoser's, whose clock may differ from ours."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._start = self._now()
+
+    def _now(self) -> str:
+        return str(self._client.get("/api/v1/topology", window="1s")["end"])
+
+    def transactions(self) -> int:
+        totals = self._client.get("/api/v1/ranking", start=self._start, window="6h")["transactions"]
+        return int(totals["passed"] + totals["failed"])
+
+    def finish(self, workload: str | None, details: Mapping[str, Mapping[str, Any]]) -> Run:
+        """`details` adds fields to a service's trace."""
+        end = self._now()
+        time.sleep(_SAMPLES_ARRIVE_S)
+        services = {}
+        for service in self._client.get("/api/v1/services")["items"]:
+            if service["sidecars"] and (arrays := self._arrays(service["name"], end)):
+                services[service["name"]] = Trace(**arrays, **details[service["name"]])
+        if not services:
+            raise UserError(
+                "No service has resource samples for this run. Make it longer, and outside Docker "
+                "start each sidecar with --pid."
+            )
+        return Run(services=services, workload=workload, started_at=self._start)
+
+    def _arrays(self, service: str, end: str) -> dict[str, Any]:
+        def series(metric: str) -> dict[float, float | None]:
+            query = {"service": service, "metric": metric, "start": self._start, "end": end}
+            points = (
+                self._client.get("/api/v1/series", **query)["items"] if end > self._start else []
+            )
+            return {datetime.fromisoformat(p["time"]).timestamp(): p["value"] for p in points}
+
+        rates = series("requests_per_s")
+        busy = [second for second, rate in rates.items() if rate]
+        # In its last second the load lets go of its connections, which would hide a leak of some.
+        seconds = [second for second in rates if len(busy) < len(rates) / 2 or second < busy[-1]]
+        arrays: dict[str, Any] = {}
+        for metric in METRICS:
+            values = series(metric)
+            if any(values.get(second) is not None for second in seconds):
+                arrays[metric] = [values.get(second) for second in seconds]
+        if arrays:
+            arrays["seconds"] = [second - seconds[0] for second in seconds]
+            arrays["requests"] = [round(n) for n in accumulate(rates[s] or 0 for s in seconds)]
+        return arrays
