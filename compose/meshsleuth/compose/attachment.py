@@ -25,6 +25,7 @@ from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.tokens import ensure_token
 
 _CONFIG_NAMES = ("meshsleuth.yaml", "meshsleuth.yml")
+_SETTLED_S = 5
 _PATIENCE_S = 90
 """Without progress."""
 
@@ -104,7 +105,7 @@ class Attachment:
         plane = ControlPlane(self._api, Project(name))
         running = [c for c in self._containers(name) if c["State"] == "running"]
         services = {container["Labels"][names.COMPOSE_SERVICE] for container in running}
-        before = {s["id"]: s["listening_ports"] for s in self._wait(name, plane, client)}
+        before = self._settled_ports(name, plane, client)
         with _pausable(plane, services), ThreadPoolExecutor(16) as pool:
             list(pool.map(self._api.restart, (container["Id"] for container in running)))
             self._wait(name, plane, client)
@@ -117,6 +118,17 @@ class Attachment:
             if time.monotonic() > give_up:
                 raise UserError(f"{', '.join(late)} does not listen again. Check its log.")
             time.sleep(0.25)
+
+    def _settled_ports(self, name: str, plane: ControlPlane, client: Client) -> dict[str, int]:
+        """Right after `up`, services are still opening the ports that a restart must bring back."""
+        counts: dict[str, int] = {}
+        changed = started = time.monotonic()
+        while time.monotonic() < min(changed + _SETTLED_S, started + _PATIENCE_S):
+            latest = {s["id"]: s["listening_ports"] for s in self._wait(name, plane, client)}
+            if latest != counts:
+                counts, changed = latest, time.monotonic()
+            time.sleep(0.25)
+        return counts
 
     def details(self, client: Client) -> dict[str, dict[str, Any]]:
         """Return each service's image, and the memory that its replicas may use together."""
