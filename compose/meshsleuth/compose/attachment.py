@@ -80,9 +80,7 @@ class Attachment:
             statuses = self._wait(name, plane, client)
             if stale := [status for status in statuses if restart and _needs_restart(status)]:
                 self._report(f"Restarting {', '.join(status['name'] for status in stale)}.")
-                with _pausable(plane, services), ThreadPoolExecutor(16) as pool:
-                    list(pool.map(self._api.restart, (status["id"] for status in stale)))
-                    self._wait(name, plane, client)
+                self._restart(name, plane, client, services, [status["id"] for status in stale])
         return Attached(name, client)
 
     def detach(self, project: str | None, *, purge: bool) -> str:
@@ -106,9 +104,7 @@ class Attachment:
         running = [c for c in self._containers(name) if c["State"] == "running"]
         services = {container["Labels"][names.COMPOSE_SERVICE] for container in running}
         before = self._settled_ports(name, plane, client)
-        with _pausable(plane, services), ThreadPoolExecutor(16) as pool:
-            list(pool.map(self._api.restart, (container["Id"] for container in running)))
-            self._wait(name, plane, client)
+        self._restart(name, plane, client, services, [container["Id"] for container in running])
         give_up = time.monotonic() + _PATIENCE_S
         while True:
             statuses = self._wait(name, plane, client)
@@ -118,6 +114,18 @@ class Attachment:
             if time.monotonic() > give_up:
                 raise UserError(f"{', '.join(late)} does not listen again. Check its log.")
             time.sleep(0.25)
+
+    def _restart(
+        self,
+        name: str,
+        plane: ControlPlane,
+        client: Client,
+        services: Collection[str],
+        ids: Sequence[str],
+    ) -> None:
+        with _pausable(plane, services), ThreadPoolExecutor(16) as pool:
+            list(pool.map(self._api.restart, ids))
+            self._wait(name, plane, client)
 
     def _settled_ports(self, name: str, plane: ControlPlane, client: Client) -> dict[str, int]:
         """Right after `up`, services are still opening the ports that a restart must bring back."""

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -17,13 +16,11 @@ from meshsleuth.compose.inventory import describe
 from meshsleuth.compose.project import Project
 from meshsleuth.compose.sidecar_containers import SidecarContainers
 from meshsleuth.contracts.addresses import Address, is_free
-from meshsleuth.contracts.client import DEFAULT_URL
+from meshsleuth.contracts.client import DEFAULT_PORT
 from meshsleuth.contracts.errors import UserError
 
 _FINGERPRINT = "meshsleuth.fingerprint"
 _DATA_FOLDER = "/var/lib/meshsleuth"
-_API_PORT = urlsplit(DEFAULT_URL).port or 0
-_PORTS_TRIED = 100
 _STOP_TIMEOUT_S = 15
 _REDIS_COMMAND = (
     'exec "$(command -v valkey-server || command -v redis-server)" --port 0 '
@@ -180,11 +177,11 @@ class ControlPlane:
         # A network of its own, which Docker keeps apart from the stack's.
         network = self._project.own_name("api")
         self._api.create_network(network, labels=self._project.labels("api"))
-        command = ["meshsleuth", "diagnoser", f"--listen=0.0.0.0:{_API_PORT}"]
+        command = ["meshsleuth", "diagnoser", f"--listen=0.0.0.0:{DEFAULT_PORT}"]
         command += [f"--redis={names.REDIS_URL}", "--published-on=127.0.0.1"]
         others = self._api.containers(all=True, filters={"label": names.URL})
         promised = {container["Labels"][names.URL] for container in others}
-        for port in range(_API_PORT, _API_PORT + _PORTS_TRIED):
+        for port in names.API_PORTS:
             address = Address("127.0.0.1", port)
             url = f"http://{address}"
             if url in promised or not is_free(address):
@@ -193,10 +190,10 @@ class ControlPlane:
                 plan,
                 "diagnoser",
                 command,
-                {"network_mode": network, "port_bindings": {_API_PORT: tuple(address)}},
+                {"network_mode": network, "port_bindings": {DEFAULT_PORT: tuple(address)}},
                 user=names.PLAIN_USER,
                 hostname="diagnoser",
-                ports=[_API_PORT],
+                ports=[DEFAULT_PORT],
                 labels={names.URL: url},
                 environment={"MESHSLEUTH_TOKEN": plan.token},
             )
@@ -208,4 +205,4 @@ class ControlPlane:
                 self._api.remove_container(container, force=True)
             else:
                 return url
-        raise UserError(f"Ports {_API_PORT} to {port} on loopback are all in use. Free one.")
+        raise UserError(f"Ports {DEFAULT_PORT} to {port} on loopback are all in use. Free one.")

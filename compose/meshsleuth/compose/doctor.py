@@ -17,7 +17,6 @@ from meshsleuth.contracts.errors import UserError
 
 _CONTROL_PLANE_MB, _SIDECAR_MB = 400, 80
 _FEW_SIDECARS = 20
-_API_PORTS = range(7070, 7170)
 
 type Result = Literal["ok", "warning", "failed"]
 
@@ -99,10 +98,13 @@ def _find_compose() -> tuple[Result, str]:
 
 
 def _find_port(watched: dict[str, str]) -> tuple[Result, str]:
-    usual = Address("127.0.0.1", _API_PORTS[0])
-    free = next((port for port in _API_PORTS if is_free(Address(usual.host, port))), None)
+    usual = Address("127.0.0.1", names.API_PORTS[0])
+    free = next((port for port in names.API_PORTS if is_free(Address(usual.host, port))), None)
     if free is None:
-        return "failed", f"Ports {usual.port} to {_API_PORTS[-1]} on loopback are in use. Free one."
+        return (
+            "failed",
+            f"Ports {usual.port} to {names.API_PORTS[-1]} on loopback are in use. Free one.",
+        )
     if free == usual.port:
         return "ok", f"{usual} is free for the API."
     if project := watched.get(f"http://{usual}"):

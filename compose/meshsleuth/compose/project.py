@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from typing import Any, Final
 
+from meshsleuth.contracts.client import DEFAULT_PORT
 from meshsleuth.contracts.directory import OWN_GROUP
 from meshsleuth.contracts.errors import UserError
 
@@ -16,6 +17,9 @@ PROJECT: Final = "meshsleuth.project"
 ROLE: Final = "meshsleuth.role"
 WATCHES: Final = "meshsleuth.watches"
 URL: Final = "meshsleuth.url"
+
+API_PORTS: Final = range(DEFAULT_PORT, DEFAULT_PORT + 100)
+"""Each watched project takes the first of these that is free."""
 
 RUN_FOLDER: Final = "/run/meshsleuth"
 REDIS_SOCKET: Final = f"{RUN_FOLDER}/redis.sock"

@@ -12,7 +12,8 @@ from meshsleuth.contracts.addresses import is_loopback
 from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.tokens import given_token, stored_token
 
-DEFAULT_URL = "http://127.0.0.1:7070"
+DEFAULT_PORT = 7070
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
 class UnreachableError(UserError):

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from meshsleuth.contracts.addresses import Address, is_free
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.client import DEFAULT_PORT, Client
 from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.tokens import ensure_token
 from meshsleuth.demo.processes import ProcessGroup
@@ -40,7 +40,7 @@ class DemoSystem:
         self._token = ensure_token()
         # Below the ephemeral range, so no outgoing connection takes a port before we bind it.
         self._spare = _free_addresses(random.randrange(20_000, 32_000))
-        self._api = next(_free_addresses(7070))
+        self._api = next(_free_addresses(DEFAULT_PORT))
         self._redis = next(self._spare)
         self._doors = {name: next(self._spare) for name in CALLEES}
         self._apps = {name: next(self._spare) for name in CALLEES}
