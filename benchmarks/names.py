@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection
 from itertools import count
 
 from benchmarks import name_sources as sources
+from meshsleuth.common.redaction import is_identifier, redact
 from meshsleuth.contracts.naming import OperationNamer, Renaming
-from meshsleuth.contracts.redaction import is_identifier, redact
 
 TOKENS, TOKENS_IN_TEXT = 100_000, 10_000
 LENGTHS = (8, 12, 16, 22, 32)

@@ -21,7 +21,7 @@ from itertools import product
 from pathlib import Path
 from string import ascii_lowercase
 
-CONTRACTS = Path(__file__).parent.parent / "contracts/meshsleuth/contracts"
+ROOT = Path(__file__).parent.parent
 HEADER = '"""{}\n\nWritten by scripts/fit_name_models.py.\n"""\n\n'
 SYMBOLS = f" {ascii_lowercase}"
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -98,7 +98,7 @@ def api_words() -> list[str]:
 
 def main() -> None:
     costs = "\n".join(textwrap.wrap(letter_costs(programmers_words() + other_languages()), 81))
-    (CONTRACTS / "redaction/letter_costs.py").write_text(
+    (ROOT / "common/meshsleuth/common/redaction/letter_costs.py").write_text(
         HEADER.format(
             "What a letter costs after two others in a word: `a` is 0 bits, `b` 0.5, and so on.\n\n"
             "The order is that of itertools.product over a space and a to z. A space is a word's "
@@ -107,7 +107,7 @@ def main() -> None:
         + f'LETTER_COSTS = """\n{costs}\n"""\n'
     )
     words = textwrap.fill(" ".join(api_words()), 100)
-    (CONTRACTS / "naming/api_words.py").write_text(
+    (ROOT / "contracts/meshsleuth/contracts/naming/api_words.py").write_text(
         HEADER.format("The words that several APIs use in the names of their operations.")
         + f'API_WORDS = """\n{words}\n"""\n'
     )

@@ -6,7 +6,7 @@ from meshsleuth.campaigns.offers import plan_schema
 from meshsleuth.campaigns.plan_source import PlanSource
 from meshsleuth.campaigns.preparation import keep_only, prepare
 from meshsleuth.campaigns.stored_plans import add_plan
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 HEAD = """version: 1
 workload: {command: "true", duration: 30s}

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.compose_command import split_arguments
 from meshsleuth.compose.config_copy import ConfigCopy
 from meshsleuth.compose.flags import Flags, GivenFlags
-from meshsleuth.contracts.errors import UserError
 
 EARLIER = Flags(("api", "web"), ("db",), "/my checks.yaml", expose=True, workers=2, port=7200)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshsleuth.cli.spreadsheets import read_columns
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from tests.harness import run_cli
 
 HALF_MINUTE = timedelta(seconds=30)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pytest
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.doctor import machine
 from meshsleuth.compose.doctor.trial import trial
 from meshsleuth.compose.engine import docker_engine
 from meshsleuth.compose.hosts import Host
-from meshsleuth.contracts.errors import UserError
 from tests.harness import run_cli
 from tests.stacks import SERVERS_IMAGE, Stack, docker, require_docker
 

@@ -3,8 +3,8 @@
 import pytest
 from docker.types import HostConfig
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.hosts import Host
-from meshsleuth.contracts.errors import UserError
 
 USUAL = "/var/run/docker.sock"
 SECCOMP, CGROUPNS = "name=seccomp,profile=builtin", "name=cgroupns"

@@ -1,8 +1,8 @@
 import pytest
 
+from meshsleuth.common.durations import parse_duration
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.config import load_config
-from meshsleuth.contracts.durations import parse_duration
-from meshsleuth.contracts.errors import UserError
 
 CLEAN = """\
 version: 1

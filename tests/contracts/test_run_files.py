@@ -1,6 +1,6 @@
 import pytest
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.runs import read_run_file
 
 RUN_FILE = (

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from meshsleuth.cli.spreadsheets import read_columns
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.impact.analysis import analyse
 from meshsleuth.diagnoser.impact.result import false_discovery_rates
 from tests.harness import run_cli

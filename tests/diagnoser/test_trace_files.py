@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.ranking import Question
 from meshsleuth.diagnoser.tallies import tally_of
 from meshsleuth.diagnoser.trace_files.diagnosis import diagnose_traces, read_traces

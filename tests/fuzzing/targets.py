@@ -10,11 +10,11 @@ from pathlib import Path
 import h11
 
 from meshsleuth.cli.spreadsheets import read_columns
+from meshsleuth.common.durations import parse_duration
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.controller.stack_traces import StackTraces
 from meshsleuth.compose.java.dockerfile import rewrite
 from meshsleuth.contracts import otlp
-from meshsleuth.contracts.durations import parse_duration
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.faults import field_steps
 from meshsleuth.contracts.names import operation_name
 from meshsleuth.contracts.naming import OperationNamer

@@ -12,7 +12,7 @@ from meshsleuth.campaigns.plan_source import PlanSource
 from meshsleuth.campaigns.preparation import prepare
 from meshsleuth.cli import advise as command
 from meshsleuth.cli.main import app
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.advisor import files
 from meshsleuth.injectors.advisor.ansible import playbooks
 from meshsleuth.injectors.advisor.catalogue import Injector, load_catalogue

@@ -6,7 +6,7 @@ import os
 import psutil
 import pytest
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.base import Injection, Stack
 from meshsleuth.injectors.command import Command, CommandFault
 from meshsleuth.injectors.connectors import Local, Ssh, SshSettings

@@ -10,7 +10,7 @@ from dataclasses import replace
 import uvloop
 from mitmproxy.master import Master
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.outbox import Outbox

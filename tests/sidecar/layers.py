@@ -8,7 +8,7 @@ from mitmproxy.options import Options
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.outbox import Outbox

@@ -1,6 +1,6 @@
 """A sidecar's core with no sockets, on a clock that the caller moves."""
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.exports import Exports
 from meshsleuth.sidecar.faults import Faults

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.proxy.duplex import DuplexLayer
 from meshsleuth.sidecar.proxy.endpoint import Endpoint

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.trace import SpanKind
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.exceptions import Report
 from meshsleuth.contracts.records import Amendment
 from meshsleuth.sidecar.calls import Leg

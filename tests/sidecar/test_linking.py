@@ -5,7 +5,7 @@ from mitmproxy.connection import Client
 from mitmproxy.options import Options
 from mitmproxy.proxy.context import Context
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.directory import Container, Directory
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls import Leg

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.config import load_config
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.outbox import Outbox
 from tests.sidecar.monitors import monitor_for

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.faults import Rule
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls import Leg

@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.directory import Container, Directory
 from meshsleuth.contracts.heartbeats import Heartbeat, Unseen
 from meshsleuth.sidecar.calls import Leg

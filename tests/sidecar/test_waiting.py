@@ -6,7 +6,7 @@ from mitmproxy.connection import Client
 from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.outbox import Outbox

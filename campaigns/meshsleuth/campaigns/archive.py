@@ -11,7 +11,7 @@ from pathlib import Path
 
 from meshsleuth.campaigns.results import Campaign, CampaignSummary
 from meshsleuth.campaigns.shelf import Shelf
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 CAMPAIGNS = Shelf("campaign", Campaign, "list")
 _LOCK_PATIENCE_S = 0.3

@@ -9,8 +9,8 @@ from meshsleuth.campaigns.preparation import PreparedExperiment
 from meshsleuth.campaigns.results import CollectorResult, Diagnosis, ImpactRow, Run, Seen, Verdict
 from meshsleuth.campaigns.secrets import Secrets
 from meshsleuth.campaigns.shelf import write_whole
+from meshsleuth.common.errors import UserError, words_of
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError, words_of
 
 _TOP = 5
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from meshsleuth.campaigns.plan import COVERED, MAX_EXPERIMENTS
 from meshsleuth.campaigns.preparation import PreparedExperiment
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 
 def experiments_for_points(

@@ -14,7 +14,7 @@ from meshsleuth.campaigns.preparation import Place, keep_only, prepare
 from meshsleuth.campaigns.results import Campaign
 from meshsleuth.campaigns.runner import Runner
 from meshsleuth.campaigns.stored_plans import PLANS
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 _REFUSED, _BUSY = 2, 3
 

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from meshsleuth.campaigns.plan import COVERED, MAX_EXPERIMENTS, SEEN, Covered, Experiment
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 type Edges = list[tuple[str, str]]
 type _Choice = tuple[str, dict[str, Any]]

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from meshsleuth.campaigns.plan import Plan
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.containers import Containers
 from meshsleuth.injectors.registry import INJECTORS

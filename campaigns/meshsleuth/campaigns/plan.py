@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from meshsleuth.contracts.sections import Duration, Pause, Section, as_list, or_empty
+from meshsleuth.common.yaml_models import Duration, Pause, Section, as_list, or_empty
 from meshsleuth.injectors.connectors import PlanFile, SshSettings
 
 MAX_EXPERIMENTS = 1000

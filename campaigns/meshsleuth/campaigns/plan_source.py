@@ -18,10 +18,10 @@ from meshsleuth.campaigns.secrets import (
     with_texts,
     written_out,
 )
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.text_files import decode, read_text
-from meshsleuth.contracts.validation import Location, Problem, first_problem
-from meshsleuth.contracts.yaml_files import MAX_FILE_BYTES, parse_document, with_line
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.text_files import decode, read_text
+from meshsleuth.common.files.yaml_files import MAX_FILE_BYTES, parse_document, with_line
+from meshsleuth.common.validation import Location, Problem, first_problem
 
 
 class PlanSource:

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from meshsleuth.campaigns import plan as written
 from meshsleuth.campaigns.plan_source import PlanSource
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.validation import Location
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.validation import Location
 from meshsleuth.injectors.base import Injector, Stack
 from meshsleuth.injectors.registry import INJECTORS
 

@@ -1,8 +1,8 @@
 """The public names for plug-ins. All other modules are internal."""
 
 from meshsleuth.campaigns.collectors.base import Collected, Collection, Collector
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Duration, Section
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Duration, Section
 from meshsleuth.injectors.base import Effect, Injection, Injector, Stack
 from meshsleuth.injectors.connectors import Connector
 

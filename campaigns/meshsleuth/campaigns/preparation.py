@@ -18,8 +18,8 @@ from meshsleuth.campaigns.planned_faults import PlannedFault, keys_for, plan_fau
 from meshsleuth.campaigns.stacks import open_stack, seen_edges, with_diagnoser
 from meshsleuth.campaigns.workers import WORKERS
 from meshsleuth.campaigns.workloads import check_workload
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.validation import Location
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.validation import Location
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.connectors import Connector, DockerOverSsh, Local
 from meshsleuth.injectors.registry import CONNECTORS, INJECTORS

@@ -12,7 +12,7 @@ from meshsleuth.campaigns.planned_faults import PlannedFault
 from meshsleuth.campaigns.secrets import MissingVariableError, Secrets, with_texts
 from meshsleuth.campaigns.stacks import open_stack
 from meshsleuth.campaigns.workloads.images import remove_containers
-from meshsleuth.contracts.errors import words_of
+from meshsleuth.common.errors import words_of
 from meshsleuth.injectors.base import Injection
 
 

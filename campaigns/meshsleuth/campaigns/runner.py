@@ -23,7 +23,7 @@ from meshsleuth.campaigns.trial import (
     StoppedError,
     Trial,
 )
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 
 class Runner:

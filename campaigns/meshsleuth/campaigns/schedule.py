@@ -11,7 +11,7 @@ from meshsleuth.campaigns.journal import Journal
 from meshsleuth.campaigns.planned_faults import PlannedFault
 from meshsleuth.campaigns.preparation import Site
 from meshsleuth.campaigns.results import FaultResult
-from meshsleuth.contracts.errors import words_of
+from meshsleuth.common.errors import words_of
 from meshsleuth.injectors.base import Injection
 
 _TTL_MARGIN_S = 90

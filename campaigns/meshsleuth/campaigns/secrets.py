@@ -8,7 +8,7 @@ from itertools import chain, count
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from meshsleuth.contracts.validation import Location
+from meshsleuth.common.validation import Location
 
 MIN_HIDDEN_LENGTH = 4
 """A shorter value is no secret, and hiding every `10` would garble a report."""

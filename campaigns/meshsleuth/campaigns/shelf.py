@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.tokens import state_folder
+from meshsleuth.common.api_token import state_folder
+from meshsleuth.common.errors import UserError
 
 NAME_PATTERN = r"^\w[\w.-]{0,99}$"
 

@@ -8,9 +8,9 @@ from urllib.request import ProxyHandler, build_opener
 
 from meshsleuth.campaigns.matrices import Edges
 from meshsleuth.campaigns.plan import StackSettings
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.registry import CONNECTORS
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import COMPOSE_PROJECT, COMPOSE_SERVICE
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.containers import Containers
 

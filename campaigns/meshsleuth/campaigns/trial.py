@@ -14,7 +14,7 @@ from meshsleuth.campaigns.schedule import Schedule
 from meshsleuth.campaigns.stacks import Health
 from meshsleuth.campaigns.workloads import make_load
 from meshsleuth.campaigns.workloads.base import Counts, Load
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 _TICK_S = 0.05
 _START_PATIENCE_S = 45

@@ -7,7 +7,7 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 _SHOWN_PLACES = 3
 _SHOWN_WARNINGS = 10

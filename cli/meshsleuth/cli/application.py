@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.version import VERSION
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.version import VERSION
 
 BAD_INPUT = 2
 OUR_BUG = 4

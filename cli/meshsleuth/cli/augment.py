@@ -10,7 +10,7 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 Recipes = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Holds IMAGE/TAG.recipe or IMAGE.recipe.")

@@ -11,8 +11,8 @@ from meshsleuth.cli import campaign_resources as resources
 from meshsleuth.cli import output
 from meshsleuth.cli.campaign_options import UnusedProject, UnusedUrl, place
 from meshsleuth.cli.options import AllowHost, Json, Project, Url, parsed
-from meshsleuth.contracts.addresses import Address
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.addresses import Address
+from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
     from meshsleuth.campaigns.plan_source import PlanSource

@@ -8,7 +8,7 @@ import typer
 from meshsleuth.cli import output
 from meshsleuth.cli.campaign_options import UnusedProject, UnusedUrl, place
 from meshsleuth.cli.options import Json, Project, Url
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 Delete = Annotated[bool, typer.Option("--delete", help="Delete it.")]
 
@@ -60,7 +60,7 @@ def workers(
     from pydantic import ValidationError
 
     from meshsleuth.campaigns.workers import WORKERS, NewWorker, add_worker
-    from meshsleuth.contracts.validation import first_problem
+    from meshsleuth.common.validation import first_problem
 
     if (add and delete) or ((add or delete) and not name):
         raise UserError("Give the worker's name, with either --add or --delete.")

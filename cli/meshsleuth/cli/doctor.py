@@ -8,7 +8,7 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 
 def image() -> None:

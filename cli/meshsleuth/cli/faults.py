@@ -12,8 +12,8 @@ import typer
 from meshsleuth.cli import output, plots
 from meshsleuth.cli.impact import report_fault
 from meshsleuth.cli.options import Json, Project, Url, connect, parsed
-from meshsleuth.contracts.durations import parse_duration
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.durations import parse_duration
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.faults import Kind
 from meshsleuth.contracts.metrics import SAMPLES_ARRIVE_S
 

@@ -9,8 +9,8 @@ import typer
 
 from meshsleuth.cli import output, plots
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
 
 _MOST_PANELS = 40
 

@@ -9,7 +9,7 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
     from meshsleuth.loadtests import runner

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import Project as ComposeProject
 from meshsleuth.contracts.client import DEFAULT_URL, Client
-from meshsleuth.contracts.errors import UserError
 
 Url = Annotated[
     str | None,

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
     # Imported late, because the sidecar's command comes this way too.

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from meshsleuth.cli import output
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 PlotFile = Annotated[
     Path | None, typer.Option("-o", "--output", help="Write a plot, as .svg or .html.")

@@ -7,7 +7,7 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
-from meshsleuth.contracts.spreadsheets import csv_text
+from meshsleuth.common.files.csv_output import csv_text
 
 _COLUMNS = ("point", "reached", "injected", "problem")
 

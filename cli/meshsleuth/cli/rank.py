@@ -11,8 +11,8 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.common.percentages import percent
 from meshsleuth.contracts.client import UnreachableError
-from meshsleuth.contracts.shares import percent
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -16,7 +16,7 @@ import typer
 from meshsleuth.cli import output
 from meshsleuth.cli.load import SHAPE_CUT_SHORT
 from meshsleuth.cli.options import Json, Project, Url, connect
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
     from meshsleuth.loadtests.recording import Recording

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from meshsleuth.cli.options import AllowHost, parsed
-from meshsleuth.contracts.addresses import Address
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.addresses import Address
+from meshsleuth.common.api_token import ensure_token
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.names import service_name
-from meshsleuth.contracts.tokens import ensure_token
 
 Redis = Annotated[str, typer.Option(envvar="MESHSLEUTH_REDIS", help="Redis's URL.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A meshsleuth.yaml.")]

@@ -13,8 +13,8 @@ from meshsleuth.cli import output
 from meshsleuth.cli.augment import Agent, Recipes
 from meshsleuth.cli.options import Json, Project
 from meshsleuth.cli.status import print_services
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.client import DEFAULT_PORT, DEFAULT_URL
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.keys import PARTITIONS
 
 if TYPE_CHECKING:

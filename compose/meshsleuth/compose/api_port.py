@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 from docker import APIClient
 from docker.errors import APIError
 
+from meshsleuth.common.addresses import Address, is_free
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.parts import API_HOST
-from meshsleuth.contracts.addresses import Address, is_free
-from meshsleuth.contracts.errors import UserError
 
 # Linux says that the port is "already allocated" or "already in use", and Windows the other.
 _ENGINES_WORDS = ("port is already allocated", "address already in use", "ports are not available")

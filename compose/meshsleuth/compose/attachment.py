@@ -12,6 +12,8 @@ from pathlib import Path
 import msgspec
 from docker import APIClient
 
+from meshsleuth.common.api_token import ensure_token
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose import upgrade
 from meshsleuth.compose.api_port import ApiPorts
@@ -31,8 +33,6 @@ from meshsleuth.compose.readiness import ClosedPorts, in_words, wait_for_ports
 from meshsleuth.compose.rollout import Rollout
 from meshsleuth.compose.telemetry import telemetry_variables
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.tokens import ensure_token
 
 
 @dataclass(frozen=True)

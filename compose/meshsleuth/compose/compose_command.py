@@ -13,9 +13,9 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.interpolation import read_variables
 from meshsleuth.compose.project import COMPOSE_PROJECT
-from meshsleuth.contracts.errors import UserError
 
 VARIABLE = "MESHSLEUTH_COMPOSE"
 FILE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")

@@ -14,6 +14,7 @@ import msgspec
 from docker import APIClient
 from docker.errors import NotFound
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
 from meshsleuth.compose.engine import ENGINE_ERRORS
@@ -21,7 +22,6 @@ from meshsleuth.compose.flags import FLAGS_FILE, Flags
 from meshsleuth.compose.image import archive
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.decoding import readable
-from meshsleuth.contracts.errors import UserError
 
 type Listed = dict[str, Any]
 """A container, as the engine lists it."""

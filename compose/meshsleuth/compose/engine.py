@@ -8,8 +8,8 @@ import docker
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.credentials import tolerate_failing_helpers
-from meshsleuth.contracts.errors import UserError
 
 ENGINE_ERRORS = (DockerException, RequestException)
 

@@ -8,9 +8,9 @@ from typing import Final
 
 import msgspec
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.config_copy import config_in
 from meshsleuth.compose.project import RUN_FOLDER
-from meshsleuth.contracts.errors import UserError
 
 FLAGS_FILE: Final = f"{RUN_FOLDER}/flags.json"
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 from docker import APIClient
 from docker.types import Mount
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
-from meshsleuth.contracts.errors import UserError
 
 _ATTACHER_CAPABILITIES = [
     "SYS_PTRACE",  # A container's network namespace, descriptors and root, under /proc.

@@ -14,7 +14,7 @@ from docker.errors import APIError, NotFound
 from docker.utils.build import PatternMatcher
 
 import meshsleuth
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 BASE_VARIABLE, IMAGE_VARIABLE = "MESHSLEUTH_BASE_IMAGE", "MESHSLEUTH_IMAGE"
 _RECIPE = ("Dockerfile", "requirements/image.txt")

@@ -7,9 +7,9 @@ import subprocess
 from dataclasses import dataclass
 from typing import Final
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.client import DEFAULT_PORT
 from meshsleuth.contracts.directory import OWN_GROUP
-from meshsleuth.contracts.errors import UserError
 
 COMPOSE_PROJECT: Final = "com.docker.compose.project"
 COMPOSE_SERVICE: Final = "com.docker.compose.service"

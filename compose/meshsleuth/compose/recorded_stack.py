@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from docker import APIClient
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.coverage import PATIENCE_S, Coverage
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
 
 _SETTLED_S = 5
 

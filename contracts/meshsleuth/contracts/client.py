@@ -8,9 +8,9 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
-from meshsleuth.contracts.addresses import is_loopback
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.tokens import given_token, stored_token
+from meshsleuth.common.addresses import is_loopback
+from meshsleuth.common.api_token import given_token, stored_token
+from meshsleuth.common.errors import UserError
 
 DEFAULT_PORT = 7070
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"

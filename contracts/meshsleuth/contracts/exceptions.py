@@ -5,9 +5,9 @@ from typing import Final
 
 import msgspec
 
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.naming import without_ids
 from meshsleuth.contracts.records import Amendment, Span
-from meshsleuth.contracts.redaction import redact
 
 MAX_REASON_LENGTH: Final = 300
 _MAX_READ = 8192

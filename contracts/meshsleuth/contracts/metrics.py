@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Final
 
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.records import Sample
-from meshsleuth.contracts.redaction import redact
 
 TRAFFIC: Final = (
     "requests_per_s",

@@ -22,7 +22,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Status
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.exceptions import Report, exception_reason
 from meshsleuth.contracts.metrics import RATE_SUFFIX, OwnMetrics
 from meshsleuth.contracts.records import Span, SpanKind

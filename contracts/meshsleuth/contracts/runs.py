@@ -7,10 +7,10 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.text_files import read_text
+from meshsleuth.common.validation import first_problem
 from meshsleuth.contracts.metrics import RESOURCES
-from meshsleuth.contracts.text_files import read_text
-from meshsleuth.contracts.validation import first_problem
 
 _MISSPELT = 0.8
 MAX_RUNS: Final = 100

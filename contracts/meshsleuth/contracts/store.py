@@ -8,8 +8,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import keys
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.records import Batch, encode_batch
 from meshsleuth.contracts.redis_errors import CLUSTER_SUFFIX, explain, public_url
 

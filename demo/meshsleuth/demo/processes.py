@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 # The keeper leads the children's process group, and ends it when our end of the pipe closes.
 _KEEPER = "read -r _; kill -KILL 0"

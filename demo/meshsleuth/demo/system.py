@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from meshsleuth.contracts.addresses import Address, is_free
+from meshsleuth.common.addresses import Address, is_free
+from meshsleuth.common.api_token import ensure_token
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.client import DEFAULT_PORT, Client
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.tokens import ensure_token
 from meshsleuth.demo.processes import ProcessGroup
 from meshsleuth.demo.stack import CALLEES
 from meshsleuth.demo.stack.bugs import FAULTS

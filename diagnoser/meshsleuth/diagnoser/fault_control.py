@@ -11,8 +11,8 @@ import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, LAST_HIT_FIELD, Rule
 from meshsleuth.diagnoser.fault_specs import Fault, FaultSpec
 from meshsleuth.diagnoser.sidecars import Fleet, read_fleet

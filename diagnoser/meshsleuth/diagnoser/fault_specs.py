@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import points
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.faults import Kind, field_steps
 from meshsleuth.contracts.grpc_codes import error_name
 from meshsleuth.contracts.names import operation_name, service_name

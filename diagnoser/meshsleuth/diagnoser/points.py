@@ -9,8 +9,8 @@ from collections.abc import Mapping
 import msgspec
 from redis.asyncio import Redis
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import keys
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.points import Inquiry, Listing, Point, is_named_by, is_whole_name
 from meshsleuth.diagnoser.sidecars import read_fleet
 

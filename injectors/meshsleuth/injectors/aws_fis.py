@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Section
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Section
 from meshsleuth.injectors.base import Effect, Injection, Injector
 
 _TAG = "meshsleuth"

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, get_args
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Section
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Section
 from meshsleuth.injectors.connectors import Connector
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from meshsleuth.contracts.sections import Duration, Section
+from meshsleuth.common.yaml_models import Duration, Section
 from meshsleuth.injectors.base import Effect, Injection, Injector
 
 # A job left in the background would hold a pipe open, here and in sshd, so output goes to a file.

@@ -12,8 +12,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Section
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Section
 from meshsleuth.injectors.tether import Background, last_lines, tethered
 
 _SSH_FAILED = 255

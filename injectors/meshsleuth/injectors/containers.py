@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Section
 from meshsleuth.compose import project as labels
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Section
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.connectors import Connector
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.base import Effect, Injection, Injector, Stack
 from meshsleuth.injectors.containers import Containers, Inspection, Selector
 from meshsleuth.injectors.tether import Background, last_lines

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from meshsleuth.contracts.sections import Duration, Section
+from meshsleuth.common.yaml_models import Duration, Section
 from meshsleuth.injectors.base import Effect, Injection, Injector
 
 _RESOURCE = "virtualservices.networking.istio.io"

@@ -9,8 +9,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Duration, Pause, Section
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Duration, Pause, Section
 from meshsleuth.injectors.base import Effect, Injection, Injector
 from meshsleuth.injectors.containers import Containers, Selector, ensure_image
 from meshsleuth.injectors.tether import Background, last_lines

@@ -6,8 +6,8 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.metrics import RATE_SUFFIX, RESOURCES, SAMPLES_ARRIVE_S, TRAFFIC
 from meshsleuth.contracts.runs import Run, Trace
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import msgspec
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.text_files import read_bytes, refuse_utf16
 from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.text_files import read_bytes, refuse_utf16
 
 HOOK = Path(__file__).with_name("meshsleuth_hook.py")
 MAX_LOCUSTFILE_BYTES = 20 * 2**20

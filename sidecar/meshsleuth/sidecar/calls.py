@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Link
 from meshsleuth.sidecar.bodies import UnfinishedBody
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import jmespath
 from jmespath.exceptions import JMESPathError
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.config import Check
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.records import CHECKED, OVERDUE
 from meshsleuth.sidecar import probes
 from meshsleuth.sidecar.calls import Message, OpenCall

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.exceptions import Report
 from meshsleuth.contracts.metrics import OwnMetrics
 from meshsleuth.sidecar.calls import Message, OpenCall

@@ -15,7 +15,7 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.exceptions import ProtocolError
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 
 _HTTP2_PREFACE = b"PRI"
 _EMPTY_GRPC_MESSAGE = bytes(5)

@@ -2,8 +2,8 @@
 
 import re
 
+from meshsleuth.common.redaction import host_without_tokens
 from meshsleuth.contracts.names import SERVICE_PATTERN
-from meshsleuth.contracts.redaction import host_without_tokens
 
 MAX_HOSTS = 200
 OTHER_HOSTS = "other-hosts"

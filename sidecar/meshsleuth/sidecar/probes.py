@@ -12,7 +12,7 @@ from urllib.parse import quote
 import jmespath
 from jmespath.exceptions import JMESPathError
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.config import PLACEHOLDER
 from meshsleuth.sidecar.calls import MAX_BODY_BYTES, Message, OpenCall
 from meshsleuth.sidecar.messages import CannotRunError, View, message_view

@@ -16,9 +16,9 @@ import uvloop
 from mitmproxy.master import Master
 from msgspec.structs import replace
 
-from meshsleuth.contracts.addresses import cannot_listen
+from meshsleuth.common.addresses import cannot_listen
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.directory import OWN_GROUP
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.exceptions import Report
 from meshsleuth.contracts.heartbeats import Heartbeat
 from meshsleuth.contracts.launching.messages import Status

@@ -1,7 +1,7 @@
 """Turn judged calls into records and traffic counts."""
 
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.records import BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Alias, Call
-from meshsleuth.contracts.redaction import redact
 from meshsleuth.sidecar.calls import Callee, OpenCall
 from meshsleuth.sidecar.habits import Habits
 from meshsleuth.sidecar.oracle import Failure

@@ -6,7 +6,7 @@ Our header goes only to those that do, so it stays in the mesh.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from meshsleuth.contracts.addresses import Address, is_loopback
+from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.contracts.directory import Container, Directory
 from meshsleuth.contracts.heartbeats import Heartbeat
 from meshsleuth.sidecar.calls import Leg

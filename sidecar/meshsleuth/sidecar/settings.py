@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from meshsleuth.contracts.addresses import Address, is_loopback
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.addresses import Address, is_loopback
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.names import service_name
 
 

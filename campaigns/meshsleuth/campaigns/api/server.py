@@ -7,8 +7,8 @@ from aiohttp import web
 from meshsleuth.campaigns.api import campaigns, plans, resources
 from meshsleuth.campaigns.api.threads import PLACE
 from meshsleuth.campaigns.preparation import Place
-from meshsleuth.contracts.addresses import Address, cannot_listen
-from meshsleuth.contracts.tokens import ensure_token
+from meshsleuth.common.addresses import Address, cannot_listen
+from meshsleuth.common.api_token import ensure_token
 from meshsleuth.diagnoser.api.guard import guard
 from meshsleuth.diagnoser.api.openapi import self_description
 from meshsleuth.diagnoser.api.routing import Route, application

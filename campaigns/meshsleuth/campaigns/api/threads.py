@@ -8,7 +8,7 @@ from aiohttp import web
 from meshsleuth.campaigns.archive import BusyError
 from meshsleuth.campaigns.preparation import Place
 from meshsleuth.campaigns.shelf import NotFoundError
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.api.problems import ProblemError
 
 PLACE = web.AppKey("place", Place)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
-from meshsleuth.contracts.sections import Section
+from meshsleuth.common.yaml_models import Section
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.registry import Registry
 

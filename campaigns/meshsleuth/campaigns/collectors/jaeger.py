@@ -13,7 +13,7 @@ from pydantic import Field
 
 from meshsleuth.campaigns.collectors.base import Collected, Collection, Collector
 from meshsleuth.campaigns.collectors.web import Server
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 MAX_TRACES = 200_000
 _SHORTEST_US = 1000

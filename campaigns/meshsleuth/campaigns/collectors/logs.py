@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from meshsleuth.campaigns.collectors.base import Collected, Collection, Collector
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Section
 from meshsleuth.compose.project import COMPOSE_SERVICE
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Section
 from meshsleuth.injectors.containers import Containers
 
 MAX_BYTES = 64 * 2**20

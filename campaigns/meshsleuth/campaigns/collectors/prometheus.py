@@ -10,8 +10,8 @@ from pydantic import Field
 from meshsleuth.campaigns.collectors.base import Collected, Collection, Collector
 from meshsleuth.campaigns.collectors.web import Server
 from meshsleuth.campaigns.shelf import NAME_PATTERN
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Duration
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Duration
 
 _MAX_POINTS = 10_000
 """Prometheus refuses over 11,000."""

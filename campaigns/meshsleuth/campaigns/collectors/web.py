@@ -10,8 +10,8 @@ import requests
 from pydantic import Field
 
 from meshsleuth.campaigns.plan import Url
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.sections import Pause, Section
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Pause, Section
 
 _TIMEOUT_S = 60
 

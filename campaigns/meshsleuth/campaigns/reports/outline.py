@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from meshsleuth.campaigns.results import Campaign, ExperimentResult, ImpactRow, Run, Seen
-from meshsleuth.contracts.shares import percent
+from meshsleuth.common.percentages import percent
 
 _SHOWN_IMPACTS = 15
 _INSIDE = {"Latency": "latency_p50_ms", "CPU": "jvm_cpu_cores", "Heap": "jvm_heap_used_bytes"}

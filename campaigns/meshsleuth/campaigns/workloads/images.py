@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from meshsleuth.campaigns.journal import Journal
 from meshsleuth.campaigns.plan import Workload
 from meshsleuth.campaigns.workloads.base import Load
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.connectors import Connector, SshSettings
 
 _LABEL = "meshsleuth.workload"

@@ -9,7 +9,7 @@ from meshsleuth.cli.spreadsheets.numbers import read_numbers
 from meshsleuth.cli.spreadsheets.table import Table, read_table, with_encoding_cause
 from meshsleuth.cli.spreadsheets.timeline import Timeline, timeline_of
 from meshsleuth.cli.spreadsheets.times import read_times
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 _NOT_VALUES = re.compile(r"|t|ts|time|timestamp|date|datetime|index|seconds?")
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from meshsleuth.cli.spreadsheets.cells import dimension_of, is_gap, is_time
 from meshsleuth.cli.spreadsheets.units import TIME, unit_of
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.text_files import NOT_UTF8, read_text
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.text_files import NOT_UTF8, read_text
 
 MAX_FILE_BYTES = 64 * 2**20
 _SAMPLED_ROWS = 200

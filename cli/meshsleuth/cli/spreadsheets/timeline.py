@@ -16,7 +16,7 @@ from typing import NamedTuple
 from meshsleuth.cli.spreadsheets.cells import is_gap
 from meshsleuth.cli.spreadsheets.table import Row, Table
 from meshsleuth.cli.spreadsheets.times import EPOCH, Times
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 _HOUR_S, _DAY_S = 3600, 86400
 _JITTER = 0.25

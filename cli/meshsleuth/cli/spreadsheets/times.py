@@ -12,7 +12,7 @@ from meshsleuth.cli.spreadsheets.cells import is_gap, is_time
 from meshsleuth.cli.spreadsheets.numbers import read_numbers
 from meshsleuth.cli.spreadsheets.table import Table
 from meshsleuth.cli.spreadsheets.units import TIME, unit_of
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 EPOCH = datetime(1970, 1, 1)
 _TIME_NAME = re.compile(

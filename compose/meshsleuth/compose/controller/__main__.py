@@ -4,9 +4,9 @@ import asyncio
 import logging
 import sys
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.controller.attacher import Attacher
 from meshsleuth.compose.engine import docker_engine
-from meshsleuth.contracts.errors import UserError
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

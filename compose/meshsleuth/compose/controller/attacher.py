@@ -20,6 +20,7 @@ import msgspec
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
 from meshsleuth.compose.controller import inventory
@@ -30,7 +31,6 @@ from meshsleuth.compose.controller.publisher import Publisher
 from meshsleuth.compose.controller.watched_container import Surroundings, WatchedContainer
 from meshsleuth.compose.engine import ENGINE_ERRORS
 from meshsleuth.contracts.directory import Container, Directory
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.exceptions import Report
 from meshsleuth.contracts.launching.messages import Configure
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.directory import OWN_GROUP
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.launching.messages import Launch, ToLauncher
 
 _PIDFD_OPEN = 434

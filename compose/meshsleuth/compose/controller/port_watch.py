@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Sequence
 
+from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.compose.controller.tcp_table import listeners, socket_counts
-from meshsleuth.contracts.addresses import Address, is_loopback
 
 _FRESH_S = 0.5
 

@@ -16,12 +16,12 @@ from typing import Any
 import docker
 from docker.errors import NotFound
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.controller.inventory import Inspection, disk_places
 from meshsleuth.compose.controller.launcher_client import LauncherAwayError, LauncherClient
 from meshsleuth.compose.engine import ENGINE_ERRORS
 from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.heartbeats import decode_heartbeats
 from meshsleuth.contracts.launching.channel import Channel
 from meshsleuth.contracts.launching.messages import Status, ToAttacher

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 
 _LISTENING = "0A"
 _IN_USE = re.compile(r"TCP6?: inuse (\d+)")

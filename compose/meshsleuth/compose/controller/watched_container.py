@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.assignment import Assignment
 from meshsleuth.compose.controller import inventory
 from meshsleuth.compose.controller.inventory import Inspection
@@ -14,7 +15,6 @@ from meshsleuth.compose.controller.launcher_client import LauncherAwayError, Lau
 from meshsleuth.compose.controller.port_watch import PortWatch
 from meshsleuth.compose.controller.sidecar_link import SidecarLink
 from meshsleuth.contracts.directory import Container
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.launching.messages import Configure, Leave, Status
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 

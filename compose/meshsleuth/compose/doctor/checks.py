@@ -5,6 +5,7 @@ from pathlib import Path
 
 from docker import APIClient
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose.doctor import machine
 from meshsleuth.compose.doctor.findings import Finding, finding
 from meshsleuth.compose.doctor.stack import Stack, judge_config, judge_project
@@ -12,7 +13,6 @@ from meshsleuth.compose.doctor.trial import trial
 from meshsleuth.compose.engine import docker_engine
 from meshsleuth.compose.hosts import Host
 from meshsleuth.compose.image import ensure_image
-from meshsleuth.contracts.errors import UserError
 
 
 def examine(

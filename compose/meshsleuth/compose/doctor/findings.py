@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 type Result = Literal["ok", "warning", "failed"]
 type Verdict = tuple[Result, str]

@@ -8,6 +8,7 @@ from typing import Self
 from docker import APIClient
 from docker.errors import NotFound
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.assignment import Assignment
 from meshsleuth.compose.compose_command import Compose, folder_of, has_compose_file
@@ -17,7 +18,6 @@ from meshsleuth.compose.controller.inventory import reason_to_skip
 from meshsleuth.compose.coverage import containers_of
 from meshsleuth.compose.doctor.findings import Verdict
 from meshsleuth.compose.flags import Flags
-from meshsleuth.contracts.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from dataclasses import replace
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.doctor.findings import Verdict
 from meshsleuth.compose.hosts import Host
 from meshsleuth.compose.interrupts import deferred_interrupts
 from meshsleuth.compose.parts import Part, Parts
-from meshsleuth.contracts.errors import UserError
 
 _TIMEOUT_S = 120
 

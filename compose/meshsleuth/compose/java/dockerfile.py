@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files import text_files
 from meshsleuth.compose.java.instructions import Instruction, escape_character, split_instructions
 from meshsleuth.compose.java.references import Reference
 from meshsleuth.compose.java.variables import Expansion
-from meshsleuth.contracts import text_files
-from meshsleuth.contracts.errors import UserError
 
 _KEYWORD = re.compile(
     "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL"

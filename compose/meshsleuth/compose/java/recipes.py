@@ -5,10 +5,10 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.text_files import read_text
 from meshsleuth.compose.java.instructions import split_instructions
 from meshsleuth.compose.java.references import Reference
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.text_files import read_text
 
 SHIPPED_JAR = Path(__file__).with_name("agent.jar")
 AGENT_PATH = "/meshsleuth/agent.jar"

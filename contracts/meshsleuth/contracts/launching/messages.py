@@ -4,7 +4,7 @@ from typing import Final
 
 import msgspec
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.measurements import Measurements
 
 MAX_MESSAGE_BYTES: Final = 2**17

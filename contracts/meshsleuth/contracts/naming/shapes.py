@@ -8,8 +8,8 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
+from meshsleuth.common.redaction.randomness import is_random
 from meshsleuth.contracts.naming.api_words import API_WORDS
-from meshsleuth.contracts.redaction.randomness import is_random
 
 _VERB_LIST = """
 accept activate add apply approve archive assign attach batch bulk calculate cancel change check

@@ -5,7 +5,7 @@ import re
 import sys
 from functools import lru_cache
 
-from meshsleuth.contracts.redaction import redact
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.spans.attributes import Attributes, first_of
 
 _HOSTS = ("server.address", "net.peer.name", "peer.hostname", "http.host", "url.full", "http.url")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, stdtrit
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.runs import RunFile, Trace
 from meshsleuth.diagnoser.aging.result import Aging, Row, Verdict
 from meshsleuth.diagnoser.aging.sizes import Sizes, sizes_of

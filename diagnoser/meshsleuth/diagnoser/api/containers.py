@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.directory import Container, State
 from meshsleuth.contracts.heartbeats import Unseen
 from meshsleuth.diagnoser.sidecars import Fleet, SidecarState

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from meshsleuth.contracts.addresses import is_loopback
+from meshsleuth.common.addresses import is_loopback
 from meshsleuth.diagnoser.api import logins
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.state import REDIS

@@ -9,10 +9,10 @@ from typing import Annotated
 from aiohttp import web
 from pydantic import BaseModel, Field, RootModel
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Duration
 from meshsleuth.contracts import store
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.records import Sample
-from meshsleuth.contracts.sections import Duration
 from meshsleuth.diagnoser.api.faults import get_fault
 from meshsleuth.diagnoser.api.routing import Input, Page, Route
 from meshsleuth.diagnoser.api.series import samples_with, service_names

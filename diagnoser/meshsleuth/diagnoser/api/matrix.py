@@ -7,7 +7,7 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from meshsleuth.contracts.spreadsheets import csv_text
+from meshsleuth.common.files.csv_output import csv_text
 from meshsleuth.diagnoser.api.routing import Route
 from meshsleuth.diagnoser.api.windows import WindowQuery, as_moment
 from meshsleuth.diagnoser.blame.suspects import By

@@ -9,7 +9,7 @@ from aiohttp import web
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from meshsleuth.contracts.version import VERSION
+from meshsleuth.common.version import VERSION
 from meshsleuth.diagnoser.api.problems import Problem
 from meshsleuth.diagnoser.api.routing import Route
 

@@ -5,7 +5,7 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from meshsleuth.contracts.spreadsheets import csv_text
+from meshsleuth.common.files.csv_output import csv_text
 from meshsleuth.diagnoser.api.routing import Input, Page, Route
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.points import read_points

@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.redis_errors import explain
 from meshsleuth.contracts.store import STORE_ERRORS
 from meshsleuth.diagnoser.ingest.submission import BehindError

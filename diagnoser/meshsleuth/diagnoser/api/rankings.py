@@ -3,9 +3,9 @@
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from meshsleuth.common.durations import parse_duration
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import store
-from meshsleuth.contracts.durations import parse_duration
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.diagnoser.api.routing import Route
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.api.windows import WindowQuery, rfc_3339

@@ -8,8 +8,8 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from meshsleuth.contracts import text_files
-from meshsleuth.contracts.validation import first_problem
+from meshsleuth.common.files import text_files
+from meshsleuth.common.validation import first_problem
 from meshsleuth.diagnoser.api.problems import MAX_BODY_BYTES, ProblemError, as_problems
 
 

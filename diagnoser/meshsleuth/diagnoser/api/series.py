@@ -7,8 +7,8 @@ from datetime import datetime
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import store
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.contracts.metrics import STANDARD
 from meshsleuth.contracts.records import Sample
 from meshsleuth.diagnoser.api.problems import ProblemError

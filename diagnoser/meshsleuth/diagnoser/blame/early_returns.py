@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from meshsleuth.contracts.shares import percent
+from meshsleuth.common.percentages import percent
 from meshsleuth.diagnoser.blame.suspects import By, Suspect, at_level, name_of, rise, score_of
 from meshsleuth.diagnoser.measures import PATH, Histogram, Profile, Series, measures_of
 from meshsleuth.diagnoser.tallies import Component

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from meshsleuth.contracts.shares import percent
+from meshsleuth.common.percentages import percent
 from meshsleuth.diagnoser.blame.cases import (
     Case,
     Lead,

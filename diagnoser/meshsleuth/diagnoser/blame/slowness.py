@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from meshsleuth.common.percentages import percent
 from meshsleuth.contracts.names import OTHER_OPERATION
-from meshsleuth.contracts.shares import percent
 from meshsleuth.diagnoser.blame.slowdowns import MIN_CALLS, Slowdown, slow_episode, slowdown
 from meshsleuth.diagnoser.blame.suspects import By, Role, Suspect, in_ms, name_of, score_of
 from meshsleuth.diagnoser.measures import GAP, OWN, PATH, TIMES, Profile, Series, Slice, measures_of

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri_exp
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.impact import preparation
 from meshsleuth.diagnoser.impact.forecasts import Forecast, ModelForecast, SparseForecast, is_sparse
 from meshsleuth.diagnoser.impact.model import Array, Prediction

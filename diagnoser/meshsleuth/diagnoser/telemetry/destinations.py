@@ -3,7 +3,7 @@
 import os
 from typing import Literal
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 type Protocol = Literal["grpc", "http/protobuf"]
 

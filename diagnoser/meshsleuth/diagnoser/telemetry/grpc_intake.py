@@ -6,9 +6,9 @@ from typing import Any
 
 import grpc
 
+from meshsleuth.common.addresses import Address, cannot_listen
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts import store
-from meshsleuth.contracts.addresses import Address, cannot_listen
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.diagnoser.ingest.submission import BehindError
 from meshsleuth.diagnoser.telemetry.intake import Intake, Signal
 

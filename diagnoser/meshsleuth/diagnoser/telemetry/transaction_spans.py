@@ -13,8 +13,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
+from meshsleuth.common.version import VERSION
 from meshsleuth.contracts.records import CALLER_VIEW, REPORTED, Call
-from meshsleuth.contracts.version import VERSION
 from meshsleuth.diagnoser.origins import origins_of
 from meshsleuth.diagnoser.transactions import Assembled
 

@@ -15,8 +15,8 @@ from typing import IO
 
 import msgspec
 
-from meshsleuth.contracts import text_files
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files import text_files
 from meshsleuth.contracts.records import Span
 from meshsleuth.contracts.spans.reader import Reading
 from meshsleuth.diagnoser.trace_files.formats import Found, spans_in

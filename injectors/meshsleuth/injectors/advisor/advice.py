@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.advisor.catalogue import Catalogue, Injector
 from meshsleuth.injectors.advisor.findings import Findings, Place
 

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
-from meshsleuth.contracts.yaml_files import read_document, read_model
+from meshsleuth.common.files.yaml_files import read_document, read_model
 from meshsleuth.injectors.advisor.findings import Indicator
 
 _DATA = Path(__file__).with_name("data")

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from meshsleuth.contracts import text_files
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files import text_files
 from meshsleuth.injectors.advisor.findings import Findings, Place, UnreadableError
 
 type Syntax = Literal["yaml", "dockerfile", "terraform"]

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
-from meshsleuth.contracts.yaml_mistakes import explain, invisible_indentation
+from meshsleuth.common.files.yaml_mistakes import explain, invisible_indentation
 from meshsleuth.injectors.advisor.files import HELM_ADVICE, read_text
 from meshsleuth.injectors.advisor.findings import Findings, Place, Text, UnreadableError
 

@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.names import SERVICE_PATTERN
 from meshsleuth.injectors.advisor.advice import Advice
 from meshsleuth.injectors.advisor.catalogue import Campaign, Catalogue

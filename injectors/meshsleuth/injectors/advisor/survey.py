@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.advisor import compose_files, files
 from meshsleuth.injectors.advisor.ansible.playbooks import Playbooks, is_playbook
 from meshsleuth.injectors.advisor.ansible.tasks import is_task_list

@@ -2,7 +2,7 @@
 
 import sys
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.sidecar.interception.self_test import limitations
 
 if __name__ == "__main__":

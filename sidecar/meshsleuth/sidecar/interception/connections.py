@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from meshsleuth.contracts.addresses import Address, is_loopback
+from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.sidecar.interception.socket_table import TcpSocket
 
 MAX_ENDPOINTS = 2000

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from meshsleuth.contracts.addresses import Address, is_loopback
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.addresses import Address, is_loopback
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.heartbeats import UNSEEN_SCAN_S, Heartbeat, Unseen
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.exports import OTLP_INTAKE

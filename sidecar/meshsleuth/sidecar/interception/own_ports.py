@@ -4,7 +4,7 @@ import errno
 import socket
 from contextlib import ExitStack
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.sidecar.proxy.listener import BACKLOG
 
 _PORTS = range(61337, 61437)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Network
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.directory import Directory
-from meshsleuth.contracts.errors import UserError
 from meshsleuth.sidecar.interception import ruleset
 from meshsleuth.sidecar.interception.firewalls import filtered_hooks
 from meshsleuth.sidecar.interception.nftables import Nftables, NftablesError

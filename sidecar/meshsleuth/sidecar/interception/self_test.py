@@ -1,6 +1,6 @@
 """Find out what this kernel lets a sidecar do, by doing it in our own network namespace."""
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.sidecar.interception.redirects import Redirects
 from meshsleuth.sidecar.interception.socket_table import LISTENING, tcp_sockets
 

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 
 ESTABLISHED: Final = 1
 SYN_SENT: Final = 2

@@ -5,7 +5,7 @@ import logging
 import sys
 from pathlib import Path
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 if __name__ == "__main__":
     # A collection would leave holes in pages that the sidecars share, and they would fill them.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.launching.messages import Launch, Status
 from meshsleuth.sidecar import process
 from meshsleuth.sidecar.attacher_link import AttacherLink

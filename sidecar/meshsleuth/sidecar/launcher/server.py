@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.launching.messages import MAX_MESSAGE_BYTES, Launch, ToLauncher
 from meshsleuth.sidecar.interception.self_test import limitations
 from meshsleuth.sidecar.launcher.child import Descriptors, become_sidecar

@@ -20,8 +20,8 @@ from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers.http import HTTPMode
 from mitmproxy.utils import asyncio_utils
 
-from meshsleuth.contracts.addresses import Address
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.addresses import Address
+from meshsleuth.common.errors import UserError
 from meshsleuth.sidecar.trace_ids import MESH_HEADER
 
 _NEVER_S = 10 * 365 * 86400

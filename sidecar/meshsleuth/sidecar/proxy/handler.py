@@ -23,7 +23,7 @@ from mitmproxy.master import Master
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import Layer, NextLayerHook
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.heartbeats import Stall
 from meshsleuth.sidecar.calls import Leg, OpenCall
 from meshsleuth.sidecar.monitor import Monitor

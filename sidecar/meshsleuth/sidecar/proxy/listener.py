@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from socket import SocketType
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.proxy.poller import READ, Poller
 
 BACKLOG = 4096

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import lru_cache
 from socket import IPPROTO_TCP, SOL_SOCKET, SocketType
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 
 _KEEP_ALIVE_S = 60
 _SMALL_BUFFER_BYTES = 32 * 1024

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.advisor.files import is_folder, read_text
 from meshsleuth.injectors.advisor.findings import Findings, Place, UnreadableError
 

@@ -4,7 +4,7 @@ import re
 from hashlib import blake2b
 from urllib.parse import unquote
 
-from meshsleuth.contracts.redaction.randomness import is_random
+from meshsleuth.common.redaction.randomness import is_random
 
 PATH_BITS = 20
 """The excess at which `benchmarks/names.py` takes hardly a real route's segment for a token."""

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 VARIABLE = "MESHSLEUTH_TOKEN"
 

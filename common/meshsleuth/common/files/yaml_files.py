@@ -8,14 +8,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.text_files import read_text
-from meshsleuth.contracts.validation import Location, Problem, first_problem
-from meshsleuth.contracts.yaml_mistakes import (
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.text_files import read_text
+from meshsleuth.common.files.yaml_mistakes import (
     explain,
     invisible_character_near,
     invisible_indentation,
 )
+from meshsleuth.common.validation import Location, Problem, first_problem
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_VALUES = 2_000_000

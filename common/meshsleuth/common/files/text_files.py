@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import webencodings
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 NOT_UTF8 = (
     "it has a character that is not in UTF-8, so it was probably saved in Windows-1252 or "

@@ -7,7 +7,7 @@ import re
 import socket
 from typing import NamedTuple, Self
 
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
 
 
 class Address(NamedTuple):

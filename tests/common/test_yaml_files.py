@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.yaml_files import parse_document
 from meshsleuth.contracts.config import load_config
-from meshsleuth.contracts.errors import UserError
-from meshsleuth.contracts.yaml_files import parse_document
 from meshsleuth.injectors.advisor.survey import survey
 
 NO_BREAK = "\N{NO-BREAK SPACE}"

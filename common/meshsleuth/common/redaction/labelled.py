@@ -2,7 +2,7 @@
 
 import re
 
-from meshsleuth.contracts.redaction.credentials import MASK
+from meshsleuth.common.redaction.credentials import MASK
 
 _CHOSEN = r"""
     pass(?:word|wd|phrase|code|wort)s? | pwd | (?<![a-z])(?:pass|pw|pin|otp|cvv|cvc|ssn)

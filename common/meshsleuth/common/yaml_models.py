@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from meshsleuth.contracts.durations import parse_duration
+from meshsleuth.common.durations import parse_duration
 
 
 class Section(BaseModel):

@@ -7,10 +7,10 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
-from meshsleuth.contracts.redaction.credentials import MASK, without_credentials
-from meshsleuth.contracts.redaction.identifiers import PATH_BITS, SHORTEST_TOKEN
-from meshsleuth.contracts.redaction.labelled import without_labelled_secrets
-from meshsleuth.contracts.redaction.randomness import is_random, random_stretches
+from meshsleuth.common.redaction.credentials import MASK, without_credentials
+from meshsleuth.common.redaction.identifiers import PATH_BITS, SHORTEST_TOKEN
+from meshsleuth.common.redaction.labelled import without_labelled_secrets
+from meshsleuth.common.redaction.randomness import is_random, random_stretches
 
 _TEXT_BITS = 26
 """Higher than in a path, because messages are full of abbreviations, such as SQL's aliases."""

@@ -1,6 +1,6 @@
 import pytest
 
-from meshsleuth.contracts.addresses import Address
+from meshsleuth.common.addresses import Address
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.exceptions import Report, storable_reason
 from meshsleuth.contracts.metrics import OwnMetrics
 from meshsleuth.contracts.naming import OperationNamer, without_ids
-from meshsleuth.contracts.redaction import redact
 from meshsleuth.sidecar.outside_hosts import OutsideHosts
 
 URL_SAFE = f"{string.ascii_letters}{string.digits}-_"

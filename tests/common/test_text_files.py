@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshsleuth.contracts import text_files
-from meshsleuth.contracts.errors import UserError
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.files import text_files
 
 TEXT = "name\ncafé, 812 µs, 日本 🙂\n"
 SAVED = {

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from meshsleuth.contracts.redaction.letter_costs import LETTER_COSTS
+from meshsleuth.common.redaction.letter_costs import LETTER_COSTS
 
 _HALF_BITS = bytes(ord(letter) - ord("a") for letter in LETTER_COSTS if letter != "\n")
 _SYMBOLS = 27

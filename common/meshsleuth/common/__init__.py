@@ -1,0 +1,1 @@
+"""General helpers that know nothing of sidecars or diagnosis. Every component may import them."""
