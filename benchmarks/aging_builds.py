@@ -16,8 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.runs import Run, RunFile
+from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.run_files import RecordedRun, RunFile
 from meshsleuth.diagnoser.aging.comparison import compare
 from meshsleuth.loadtests.recording import Recording
 from tests.harness import TOKEN, Mesh, eventually, fetch, free_port, listens
@@ -46,7 +46,9 @@ async def send(port: int, workload: str, seed: int) -> None:
     writer.close()
 
 
-def record(client: Client, apps: dict[str, int], doors: list[int], workload: str, seed: int) -> Run:
+def record(
+    client: Client, apps: dict[str, int], doors: list[int], workload: str, seed: int
+) -> RecordedRun:
     for port in apps.values():
         with suppress(OSError):
             fetch(port, "/exit")
@@ -60,10 +62,12 @@ def record(client: Client, apps: dict[str, int], doors: list[int], workload: str
     return recording.finish(workload, defaultdict(dict))
 
 
-def report(workload: str, runs: list[Run]) -> None:
+def report(workload: str, runs: list[RecordedRun]) -> None:
     def as_build(name: str, other: str) -> RunFile:
         stacks = [{"app": run.services[name], "other": run.services[other]} for run in runs]
-        return RunFile(version=1, build=name, runs=[Run(services=stack) for stack in stacks])
+        return RunFile(
+            version=1, build=name, runs=[RecordedRun(services=stack) for stack in stacks]
+        )
 
     good = [as_build(name, name) for name in GOOD]
     for name in CANDIDATES:

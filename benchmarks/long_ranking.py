@@ -12,7 +12,7 @@ from redis import Redis
 
 from benchmarks import proxies
 from benchmarks.synthetic import CALLS, Stack
-from meshsleuth.contracts.keys import PARTITION_KEYS, summary
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, summary
 from tests.harness import Mesh, eventually, fetch
 
 PER_S, STEP_S, ROUNDS = 40, 2, 5

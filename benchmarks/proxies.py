@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 from redis import Redis
 
-from meshsleuth.contracts.keys import PARTITION_KEYS
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from tests.harness import Mesh, eventually, free_port, listens, require, start_nginx
 
 _CPU_CLOCK = 2

@@ -3,8 +3,8 @@
 import random
 from collections import defaultdict
 
-from meshsleuth.contracts.keys import partition_of
 from meshsleuth.contracts.records import FORMAT, Batch, encode_batch
+from meshsleuth.contracts.redis.keys import partition_of
 from tests.diagnoser.records import records_of, tree
 
 CALLS = 5

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import HealthCheck, settings
 
-from meshsleuth.contracts.client import DEFAULT_PORT
+from meshsleuth.contracts.api.client import DEFAULT_PORT
 from tests.chain import running_chain
 from tests.harness import Mesh
 

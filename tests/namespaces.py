@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from meshsleuth.contracts.directory import OWN_GROUP
+from meshsleuth.contracts.fleet.directory import OWN_GROUP
 from tests.harness import eventually, missing, require
 
 

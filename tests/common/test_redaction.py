@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshsleuth.common.redaction import redact
-from meshsleuth.contracts.exceptions import Report, storable_reason
-from meshsleuth.contracts.metrics import OwnMetrics
+from meshsleuth.contracts.exception_reports import Report, storable_reason
+from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.contracts.naming import OperationNamer, without_ids
 from meshsleuth.sidecar.outside_hosts import OutsideHosts
 

@@ -16,9 +16,9 @@ from unittest.mock import patch
 from aiohttp.test_utils import TestClient, TestServer
 from redis import Redis
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITION_KEYS, PARTITIONS, partition_of
 from meshsleuth.contracts.records import FORMAT, Amendment, Batch, encode_batch
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, PARTITIONS, partition_of
 from meshsleuth.diagnoser.api.app import make_app
 from meshsleuth.diagnoser.api.guard import guard
 from meshsleuth.diagnoser.ingest.partition import Partition

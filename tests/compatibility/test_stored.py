@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from meshsleuth.contracts.runs import read_run_file
+from meshsleuth.contracts.run_files import read_run_file
 from tests.compatibility.stored import ask_files, ask_redis
 
 pytestmark = pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from meshsleuth.contracts.keys import WORKERS
+from meshsleuth.contracts.redis.keys import WORKERS
 from tests.harness import eventually, fetch, new_trace, run_cli
 from tests.stacks import Stack, docker, nftables_tables, started_at
 

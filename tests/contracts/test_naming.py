@@ -3,8 +3,8 @@ from itertools import product
 
 import pytest
 
-from meshsleuth.contracts.names import MAX_OPERATIONS
 from meshsleuth.contracts.naming import OperationNamer, Renaming, path_parameters
+from meshsleuth.contracts.naming.spelling import MAX_OPERATIONS
 from meshsleuth.diagnoser.renames import Renames
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.runs import read_run_file
+from meshsleuth.contracts.run_files import read_run_file
 
 RUN_FILE = (
     '{"version": 1, "build": "café", "runs": [{"services": {"web": {"threads": [4, 5, 6]}}}]}'

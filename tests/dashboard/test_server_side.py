@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from meshsleuth.contracts import store
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.app import make_app
 from meshsleuth.diagnoser.api.campaigns import MAX_CAMPAIGNS
 from meshsleuth.diagnoser.api.guard import guard

@@ -4,8 +4,8 @@ import random
 from collections import defaultdict
 from itertools import pairwise
 
-from meshsleuth.contracts.keys import PARTITION_KEYS, partition_of
 from meshsleuth.contracts.records import FORMAT, Batch, encode_batch
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
 from tests.diagnoser.records import records_of, tree
 
 TIERS = [

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from meshsleuth.contracts.runs import RunFile
+from meshsleuth.contracts.run_files import RunFile
 from meshsleuth.diagnoser.aging.comparison import compare
 from tests.harness import run_cli
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITION_KEYS
 from meshsleuth.contracts.records import FORMAT, Batch, encode_batch
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser.ingest.partition import FencedOutError, Partition
 from meshsleuth.diagnoser.tallies import LOST, TOTAL
 from meshsleuth.diagnoser.timeline import read_window

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from meshsleuth.contracts.latencies import bucket_of
+from meshsleuth.contracts.metrics.latencies import bucket_of
 from meshsleuth.contracts.records import Sample
 from meshsleuth.diagnoser.series import series_of
 from tests.contracts.test_naming import words

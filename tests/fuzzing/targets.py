@@ -14,11 +14,11 @@ from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.controller.stack_traces import StackTraces
 from meshsleuth.compose.java.dockerfile import rewrite
-from meshsleuth.contracts import otlp
-from meshsleuth.contracts.faults import field_steps
-from meshsleuth.contracts.names import operation_name
+from meshsleuth.contracts.faults.rules import field_steps
 from meshsleuth.contracts.naming import OperationNamer
+from meshsleuth.contracts.naming.spelling import operation_name
 from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Amendment, Call, Span, Spans
+from meshsleuth.contracts.spans import otlp
 from meshsleuth.diagnoser.tallies import tally_of
 from meshsleuth.diagnoser.telemetry.transaction_spans import spans_of
 from meshsleuth.diagnoser.trace_files.diagnosis import read_traces

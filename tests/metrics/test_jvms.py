@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from meshsleuth.contracts.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.channel_files import ChannelFiles
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.metrics.meter import Meter

@@ -9,9 +9,9 @@ from contextlib import aclosing
 
 import pytest
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITION_KEYS, partition_of
 from meshsleuth.contracts.records import FORMAT, Batch
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
 from tests.diagnoser.records import records_of, tree
 from tests.harness import Mesh, eventually, fetch, free_port, missing, new_trace, run_cli
 from tests.reliability.cluster import PASSWORD, start_cluster

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.trace import SpanKind
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.exceptions import Report
+from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.records import Amendment
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.exception_reports import ExceptionReports

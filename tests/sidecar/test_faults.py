@@ -9,8 +9,8 @@ import pytest
 import redis
 from aiohttp import web
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.fault_control import FaultControl
 from meshsleuth.diagnoser.fault_specs import Fault
 from meshsleuth.sidecar.faults import ActiveRule

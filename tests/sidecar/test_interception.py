@@ -9,8 +9,8 @@ import msgspec
 import pytest
 import redis
 
-from meshsleuth.contracts import keys
-from meshsleuth.contracts.heartbeats import Heartbeat
+from meshsleuth.contracts.fleet.heartbeats import Heartbeat
+from meshsleuth.contracts.redis import keys
 from meshsleuth.sidecar.proxy.sockets import unsent_bytes
 from tests.harness import Mesh, eventually, require
 from tests.namespaces import wired_pair

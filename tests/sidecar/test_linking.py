@@ -6,7 +6,7 @@ from mitmproxy.options import Options
 from mitmproxy.proxy.context import Context
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.directory import Container, Directory
+from meshsleuth.contracts.fleet.directory import Container, Directory
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.outbox import Outbox

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshsleuth.contracts.keys import partition_of
 from meshsleuth.contracts.records import Call
+from meshsleuth.contracts.redis.keys import partition_of
 from meshsleuth.sidecar.outbox import Outbox
 
 

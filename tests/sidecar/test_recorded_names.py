@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.outbox import Outbox

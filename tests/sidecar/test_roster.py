@@ -3,8 +3,8 @@
 import pytest
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.directory import Container, Directory
-from meshsleuth.contracts.heartbeats import Heartbeat, Unseen
+from meshsleuth.contracts.fleet.directory import Container, Directory
+from meshsleuth.contracts.fleet.heartbeats import Heartbeat, Unseen
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.roster import Roster
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from redis import Redis
 
-from meshsleuth.contracts import keys
+from meshsleuth.contracts.redis import keys
 from tests.harness import eventually, fetch, new_trace
 from tests.servers import App, planned
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar.proxy.http1_tampering import Spoiler
 from tests.harness import eventually, fetch, new_trace
 from tests.servers import App, RawServer, connect, planned, read_all, read_until

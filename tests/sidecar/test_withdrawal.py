@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import grpc
 import pytest
 
-from meshsleuth.contracts.directory import Container, Directory
-from meshsleuth.contracts.heartbeats import Heartbeat
+from meshsleuth.contracts.fleet.directory import Container, Directory
+from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.sidecar.draining import GRACE_S
 from meshsleuth.sidecar.roster import Roster
 from meshsleuth.sidecar.withdrawal import withdraw

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from meshsleuth.contracts import otlp as exports
-from meshsleuth.contracts.keys import partition_of
+from meshsleuth.contracts.redis.keys import partition_of
+from meshsleuth.contracts.spans import otlp as exports
 from meshsleuth.diagnoser.ingest.assembler import Assembler
 from meshsleuth.diagnoser.origins import origins_of
 from meshsleuth.diagnoser.telemetry.intake import Intake, _Taken

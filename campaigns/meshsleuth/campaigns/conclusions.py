@@ -10,7 +10,7 @@ from meshsleuth.campaigns.results import CollectorResult, Diagnosis, ImpactRow, 
 from meshsleuth.campaigns.secrets import Secrets
 from meshsleuth.campaigns.shelf import write_whole
 from meshsleuth.common.errors import UserError, words_of
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 
 _TOP = 5
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from meshsleuth.campaigns.plan import Bounds, Expectations
 from meshsleuth.campaigns.results import Seen
 from meshsleuth.campaigns.workloads.base import Counts
-from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.latencies import QUANTILES, quantile
+from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.metrics.latencies import QUANTILES, quantile
 
 USUAL_EXPECTATIONS = Expectations(error_share=Bounds(max=0.01))
 STUCK_AFTER_S = 5.0

@@ -10,7 +10,7 @@ from meshsleuth.campaigns.matrices import Edges
 from meshsleuth.campaigns.plan import StackSettings
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import Project
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.registry import CONNECTORS
 

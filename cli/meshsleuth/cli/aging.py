@@ -31,7 +31,7 @@ def aging(
 
     Example: meshsleuth aging v3 --good v1 --good v2
     """
-    from meshsleuth.contracts.runs import RunFile, read_run_file
+    from meshsleuth.contracts.run_files import RunFile, read_run_file
     from meshsleuth.diagnoser.aging.comparison import compare
 
     def load(name: str) -> RunFile:

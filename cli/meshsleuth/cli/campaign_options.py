@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from meshsleuth.cli import output
-from meshsleuth.contracts.client import DEFAULT_URL, Client
+from meshsleuth.contracts.api.client import DEFAULT_URL, Client
 
 if TYPE_CHECKING:
     from meshsleuth.campaigns.preparation import Place

@@ -15,7 +15,7 @@ from meshsleuth.cli import output
 from meshsleuth.cli.options import Json
 from meshsleuth.cli.rank import live_ranking, render
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.client import DEFAULT_URL
+from meshsleuth.contracts.api.client import DEFAULT_URL
 from meshsleuth.demo.stack.bugs import FAULTS
 
 if TYPE_CHECKING:

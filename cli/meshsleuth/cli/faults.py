@@ -14,8 +14,8 @@ from meshsleuth.cli.impact import report_fault
 from meshsleuth.cli.options import Json, Project, Url, connect, parsed
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.faults import Kind
-from meshsleuth.contracts.metrics import SAMPLES_ARRIVE_S
+from meshsleuth.contracts.faults.rules import Kind
+from meshsleuth.contracts.metrics.names import SAMPLES_ARRIVE_S
 
 _FLAG_OF_FIELD = {
     "ttl_s": "--for",

@@ -10,7 +10,7 @@ import typer
 from meshsleuth.cli import output, plots
 from meshsleuth.cli.options import Json, Project, Url, connect
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 
 _MOST_PANELS = 40
 

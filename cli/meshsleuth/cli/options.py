@@ -7,7 +7,7 @@ import typer
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import Project as ComposeProject
-from meshsleuth.contracts.client import DEFAULT_URL, Client
+from meshsleuth.contracts.api.client import DEFAULT_URL, Client
 
 Url = Annotated[
     str | None,

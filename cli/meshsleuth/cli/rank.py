@@ -12,7 +12,7 @@ import typer
 from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
 from meshsleuth.common.percentages import percent
-from meshsleuth.contracts.client import UnreachableError
+from meshsleuth.contracts.api.client import UnreachableError
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -66,7 +66,7 @@ def record(
     """
     import psutil
 
-    from meshsleuth.contracts.runs import RunFile
+    from meshsleuth.contracts.run_files import RunFile
     from meshsleuth.loadtests.recording import Recording
     from meshsleuth.loadtests.runner import Workload, run_load
 

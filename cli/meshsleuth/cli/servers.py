@@ -10,7 +10,7 @@ from meshsleuth.cli.options import AllowHost, parsed
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.names import service_name
+from meshsleuth.contracts.naming.spelling import service_name
 
 Redis = Annotated[str, typer.Option(envvar="MESHSLEUTH_REDIS", help="Redis's URL.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A meshsleuth.yaml.")]

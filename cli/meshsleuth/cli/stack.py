@@ -14,8 +14,8 @@ from meshsleuth.cli.augment import Agent, Recipes
 from meshsleuth.cli.options import Json, Project
 from meshsleuth.cli.status import print_services
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.client import DEFAULT_PORT, DEFAULT_URL
-from meshsleuth.contracts.keys import PARTITIONS
+from meshsleuth.contracts.api.client import DEFAULT_PORT, DEFAULT_URL
+from meshsleuth.contracts.redis.keys import PARTITIONS
 
 if TYPE_CHECKING:
     from meshsleuth.compose.attachment import Attached, Attachment

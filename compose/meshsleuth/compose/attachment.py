@@ -32,7 +32,7 @@ from meshsleuth.compose.project import Project
 from meshsleuth.compose.readiness import ClosedPorts, in_words, wait_for_ports
 from meshsleuth.compose.rollout import Rollout
 from meshsleuth.compose.telemetry import telemetry_variables
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 
 
 @dataclass(frozen=True)

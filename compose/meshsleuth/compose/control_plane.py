@@ -21,7 +21,7 @@ from meshsleuth.compose.engine import ENGINE_ERRORS
 from meshsleuth.compose.flags import FLAGS_FILE, Flags
 from meshsleuth.compose.image import archive
 from meshsleuth.compose.project import Project
-from meshsleuth.contracts.decoding import readable
+from meshsleuth.contracts.fleet.decoding import readable
 
 type Listed = dict[str, Any]
 """A container, as the engine lists it."""

@@ -11,8 +11,8 @@ from docker import APIClient
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane import ControlPlane
-from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.heartbeats import INTERVAL_S, UNSEEN_SCAN_S
+from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.fleet.heartbeats import INTERVAL_S, UNSEEN_SCAN_S
 
 PATIENCE_S = 90
 """Without progress."""

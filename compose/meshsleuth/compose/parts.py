@@ -17,7 +17,7 @@ from meshsleuth.compose import project as names
 from meshsleuth.compose.hosts import Host
 from meshsleuth.compose.project import Project
 from meshsleuth.compose.telemetry import HOST_NAME
-from meshsleuth.contracts.client import DEFAULT_PORT
+from meshsleuth.contracts.api.client import DEFAULT_PORT
 
 API_HOST: Final = "127.0.0.1"
 _DATA_FOLDER = "/var/lib/meshsleuth"

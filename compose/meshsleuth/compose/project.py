@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.client import DEFAULT_PORT
-from meshsleuth.contracts.directory import OWN_GROUP
+from meshsleuth.contracts.api.client import DEFAULT_PORT
+from meshsleuth.contracts.fleet.directory import OWN_GROUP
 
 COMPOSE_PROJECT: Final = "com.docker.compose.project"
 COMPOSE_SERVICE: Final = "com.docker.compose.service"

@@ -11,7 +11,7 @@ from docker import APIClient
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.coverage import PATIENCE_S, Coverage
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 
 _SETTLED_S = 5
 

@@ -22,7 +22,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_bytes, refuse_utf16
 from meshsleuth.common.files.yaml_files import MAX_FILE_BYTES, read_document, read_model
 from meshsleuth.common.yaml_models import Duration, Section, as_list, or_empty
-from meshsleuth.contracts.names import operation_name, service_name
+from meshsleuth.contracts.naming.spelling import operation_name, service_name
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 MAX_DEADLINE_S = 600

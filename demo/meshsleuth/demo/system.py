@@ -13,7 +13,7 @@ from pathlib import Path
 from meshsleuth.common.addresses import Address, is_free
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.client import DEFAULT_PORT, Client
+from meshsleuth.contracts.api.client import DEFAULT_PORT, Client
 from meshsleuth.demo.processes import ProcessGroup
 from meshsleuth.demo.stack import CALLEES
 from meshsleuth.demo.stack.bugs import FAULTS

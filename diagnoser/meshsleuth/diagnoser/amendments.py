@@ -5,7 +5,7 @@ from typing import get_args
 
 import msgspec
 
-from meshsleuth.contracts.names import OTHER_OPERATION, outline_of
+from meshsleuth.contracts.naming.spelling import OTHER_OPERATION, outline_of
 from meshsleuth.contracts.records import BACKGROUND, Amendment, Call, Phase
 from meshsleuth.contracts.spans.verdicts import is_refusing_status
 

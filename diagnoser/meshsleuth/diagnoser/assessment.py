@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from meshsleuth.contracts.heartbeats import Stall
+from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.diagnoser.blame.stalls import describe
 from meshsleuth.diagnoser.blame.suspects import Suspect, name_of
 from meshsleuth.diagnoser.ranking import Question

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import keys, store
+from meshsleuth.contracts.redis import keys, store
 from meshsleuth.diagnoser.baseline import Learner
 from meshsleuth.diagnoser.measures import Profile, Series
 from meshsleuth.diagnoser.tallies import TOTAL, profile_of

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 import msgspec
 from redis.asyncio import Redis
 
-from meshsleuth.contracts.keys import PARTITION_KEYS, partition_of
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
 from meshsleuth.diagnoser.origins import origins_of, reason_of
 from meshsleuth.diagnoser.transactions import Assembled, Transaction, decode_transaction
 

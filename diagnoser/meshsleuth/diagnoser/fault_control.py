@@ -12,8 +12,8 @@ from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, LAST_HIT_FIELD, Rule
+from meshsleuth.contracts.faults.rules import CLAIMS_FIELD, HISTORY_S, LAST_HIT_FIELD, Rule
+from meshsleuth.contracts.redis import keys, store
 from meshsleuth.diagnoser.fault_specs import Fault, FaultSpec
 from meshsleuth.diagnoser.sidecars import Fleet, read_fleet
 

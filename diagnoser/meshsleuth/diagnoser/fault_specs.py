@@ -16,10 +16,10 @@ from pydantic import (
 )
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import points
-from meshsleuth.contracts.faults import Kind, field_steps
-from meshsleuth.contracts.grpc_codes import error_name
-from meshsleuth.contracts.names import operation_name, service_name
+from meshsleuth.contracts import injection_points
+from meshsleuth.contracts.faults.rules import Kind, field_steps
+from meshsleuth.contracts.naming.spelling import operation_name, service_name
+from meshsleuth.contracts.protocols.grpc import error_name
 
 _FIELDS_OF_KIND = {
     "delay": ("delay_ms", "jitter_ms"),
@@ -69,11 +69,12 @@ class FaultSpec(BaseModel):
         None, description="In a JSON body, such as items[*].price."
     )
     value: JsonValue = Field(None, description="What takes the field's place.")
-    point: Annotated[str, Field(max_length=points.MAX_LENGTH), AfterValidator(_compact)] | None = (
-        Field(
-            None,
-            description="In a Java service, for an exception or a delay: Class.method, or in full.",
-        )
+    point: (
+        Annotated[str, Field(max_length=injection_points.MAX_LENGTH), AfterValidator(_compact)]
+        | None
+    ) = Field(
+        None,
+        description="In a Java service, for an exception or a delay: Class.method, or in full.",
     )
     label: str | None = Field(None, max_length=100, description="To find it by, with no id.")
 

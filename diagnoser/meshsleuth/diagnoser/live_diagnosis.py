@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.assessment import BlindSpots
 from meshsleuth.diagnoser.baseline_store import read_baseline
 from meshsleuth.diagnoser.blame.stalls import ReportedStall, deepest

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
-from meshsleuth.contracts.latencies import quantile
+from meshsleuth.contracts.metrics.latencies import quantile
 from meshsleuth.contracts.records import ABANDONED, Call
 from meshsleuth.diagnoser.time_outs import timed_out
 from meshsleuth.diagnoser.transactions import Assembled

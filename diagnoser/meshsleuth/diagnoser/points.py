@@ -10,8 +10,14 @@ import msgspec
 from redis.asyncio import Redis
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import keys
-from meshsleuth.contracts.points import Inquiry, Listing, Point, is_named_by, is_whole_name
+from meshsleuth.contracts.injection_points import (
+    Inquiry,
+    Listing,
+    Point,
+    is_named_by,
+    is_whole_name,
+)
+from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.sidecars import read_fleet
 
 _PATIENCE_S = 6.0

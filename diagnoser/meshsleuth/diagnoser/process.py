@@ -20,9 +20,9 @@ from redis.exceptions import BusyLoadingError, ResponseError
 from meshsleuth.common.addresses import Address, cannot_listen
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import keys, store
 from meshsleuth.contracts.records import FORMAT
-from meshsleuth.contracts.redis_errors import explain, public_url
+from meshsleuth.contracts.redis import keys, store
+from meshsleuth.contracts.redis.errors import explain, public_url
 from meshsleuth.diagnoser.api.app import make_app, make_intake_app
 from meshsleuth.diagnoser.api.guard import guard
 from meshsleuth.diagnoser.api.problems import MAX_BODY_BYTES

@@ -8,9 +8,9 @@ from collections import defaultdict
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import keys
 from meshsleuth.contracts.naming import Renaming
 from meshsleuth.contracts.records import Call
+from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.evidence import Card
 from meshsleuth.diagnoser.tallies import EDGE, INVOLVED, ORIGIN, ROW, Key, Tally
 from meshsleuth.diagnoser.transactions import Assembled, Transaction, assemble

@@ -9,10 +9,10 @@ from typing import Final, Literal, NamedTuple
 import msgspec
 from redis.asyncio import Redis
 
-from meshsleuth.contracts.keys import PARTITION_KEYS, partition_of
-from meshsleuth.contracts.latencies import QUANTILES, quantile_ms
-from meshsleuth.contracts.metrics import RATE_SUFFIX, STANDARD, TRAFFIC
+from meshsleuth.contracts.metrics.latencies import QUANTILES, quantile_ms
+from meshsleuth.contracts.metrics.names import RATE_SUFFIX, STANDARD, TRAFFIC
 from meshsleuth.contracts.records import Sample
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
 
 RETENTION_S: Final = 6 * 3600
 _decode = msgspec.msgpack.Decoder(Sample).decode

@@ -7,9 +7,9 @@ from typing import Literal
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
-from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.directory import Container, decode_directory
-from meshsleuth.contracts.heartbeats import SILENT_AFTER_S, Heartbeat, decode_heartbeats
+from meshsleuth.contracts.fleet.directory import Container, decode_directory
+from meshsleuth.contracts.fleet.heartbeats import SILENT_AFTER_S, Heartbeat, decode_heartbeats
+from meshsleuth.contracts.redis import keys, store
 from meshsleuth.diagnoser.blame.stalls import ReportedStall
 
 FORGET_AFTER_S = 15 * 60

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
-from meshsleuth.contracts import keys
+from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.buckets import add_up, pack, serial_of
 
 SUMMARY_KEPT_S: Final = 2 * 3600

@@ -1,6 +1,6 @@
 """Tell a call that failed for being late from one that failed otherwise."""
 
-from meshsleuth.contracts.grpc_codes import NAMES
+from meshsleuth.contracts.protocols.grpc import NAMES
 from meshsleuth.contracts.records import ABANDONED, OVERDUE, Call
 
 _GATEWAY_TIMEOUT = 504

@@ -15,8 +15,8 @@ from typing import Final
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITION_KEYS
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser.buckets import add_rows, add_up
 from meshsleuth.diagnoser.renames import Renames, read_renames
 from meshsleuth.diagnoser.stretches import SUMMARY_KEPT_S, Stretch, read_buckets, read_summaries

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, get_args
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Section
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 from meshsleuth.injectors.connectors import Connector
 
 

@@ -7,16 +7,16 @@ from itertools import accumulate
 from typing import Any
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.client import Client
-from meshsleuth.contracts.metrics import RATE_SUFFIX, RESOURCES, SAMPLES_ARRIVE_S, TRAFFIC
-from meshsleuth.contracts.runs import Run, Trace
+from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.metrics.names import RATE_SUFFIX, RESOURCES, SAMPLES_ARRIVE_S, TRAFFIC
+from meshsleuth.contracts.run_files import RecordedRun, ServiceTrace
 
 _UP_TO_THE_JVM = ("jvm_heap_used_bytes", "jvm_heap_committed_bytes", "jvm_cpu_cores")
 """Its collector and its compiler move these. The heap after a collection shows a leak."""
 
 
 def _can_age(name: str, kind: str) -> bool:
-    is_taken = name in Trace.model_fields and name not in RESOURCES
+    is_taken = name in ServiceTrace.model_fields and name not in RESOURCES
     is_flow = name in TRAFFIC or name.endswith((RATE_SUFFIX, "_latency_ms"))
     return kind == "level" and not (is_taken or is_flow or name in _UP_TO_THE_JVM)
 
@@ -35,20 +35,20 @@ class Recording:
         totals = self._client.get("/api/v1/ranking", start=self._start, window="6h")["transactions"]
         return int(totals["passed"] + totals["failed"])
 
-    def finish(self, workload: str | None, details: Mapping[str, Mapping[str, Any]]) -> Run:
+    def finish(self, workload: str | None, details: Mapping[str, Mapping[str, Any]]) -> RecordedRun:
         """`details` adds fields to a service's trace."""
         end = self._now()
         time.sleep(SAMPLES_ARRIVE_S)
         services = {}
         for service in self._client.get("/api/v1/services")["items"]:
             if service["sidecars"] and (arrays := self._arrays(service["name"], end)):
-                services[service["name"]] = Trace(**arrays, **details[service["name"]])
+                services[service["name"]] = ServiceTrace(**arrays, **details[service["name"]])
         if not services:
             raise UserError(
                 "No service has resource samples for this run. Make it longer, and outside Docker "
                 "start each sidecar with --pid."
             )
-        return Run(services=services, workload=workload, started_at=self._start)
+        return RecordedRun(services=services, workload=workload, started_at=self._start)
 
     def _arrays(self, service: str, end: str) -> dict[str, Any]:
         def series(metric: str) -> dict[float, float | None]:

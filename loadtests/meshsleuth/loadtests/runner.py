@@ -15,7 +15,7 @@ import msgspec
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_bytes, refuse_utf16
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 
 HOOK = Path(__file__).with_name("meshsleuth_hook.py")
 MAX_LOCUSTFILE_BYTES = 20 * 2**20

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from meshsleuth.contracts.launching.channel import Channel, readable
 from meshsleuth.contracts.launching.messages import Configure, Leave, Measure, Status, ToSidecar
-from meshsleuth.contracts.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import Measurements
 
 type _Answer = tuple[Measurements, list[int]]
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from meshsleuth.contracts.exceptions import Report
+from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.records import BACKGROUND, Amendment
 from meshsleuth.sidecar.calls import OpenCall
 from meshsleuth.sidecar.linking import Linker

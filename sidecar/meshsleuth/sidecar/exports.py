@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.exceptions import Report
-from meshsleuth.contracts.metrics import OwnMetrics
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.sidecar.calls import Message, OpenCall
 from meshsleuth.sidecar.messages import content_of, decompress, header_of
 
@@ -108,7 +108,7 @@ def _findings_in(
     if not (signal == "metrics" or b"exception" in body):
         return []
     # Imported here, because protobuf costs a sidecar several megabytes.
-    from meshsleuth.contracts import otlp
+    from meshsleuth.contracts.spans import otlp
 
     if signal == "metrics":
         return [(one.metrics, one.source) for one in otlp.metrics_in(body, is_json)]

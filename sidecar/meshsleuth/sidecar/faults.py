@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar.calls import OpenCall
 
 ABORT_TEXT = b"fault injected by meshsleuth"

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import cast
 
-from meshsleuth.contracts.health_checks import is_health_check
-from meshsleuth.contracts.heartbeats import Stall
+from meshsleuth.contracts.fleet.heartbeats import Stall
+from meshsleuth.contracts.naming.health_checks import is_health_check
 from meshsleuth.contracts.records import (
     ABANDONED,
     BACKGROUND,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meshsleuth.contracts import grpc_codes
+from meshsleuth.contracts.protocols import grpc
 from meshsleuth.contracts.records import Phase
 from meshsleuth.sidecar.calls import OpenCall
 
@@ -13,8 +13,8 @@ class Failure(NamedTuple):
 
 
 def judge_status(call: OpenCall) -> Failure | None:
-    if call.grpc_status in grpc_codes.SERVER_ERRORS:
-        return Failure("exception", f"grpc-status {grpc_codes.NAMES[call.grpc_status or 0]}")
+    if call.grpc_status in grpc.SERVER_ERRORS:
+        return Failure("exception", f"grpc-status {grpc.NAMES[call.grpc_status or 0]}")
     status = call.status
     if status is None:
         return None

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 
-from meshsleuth.contracts.keys import PARTITIONS, partition_of
 from meshsleuth.contracts.records import BACKGROUND, FORMAT, Amendment, Batch, Call, Record
+from meshsleuth.contracts.redis.keys import PARTITIONS, partition_of
 
 MAX_QUEUED = 40_000
 MAX_BATCH = 2_000

@@ -3,7 +3,7 @@
 import re
 
 from meshsleuth.common.redaction import host_without_tokens
-from meshsleuth.contracts.names import SERVICE_PATTERN
+from meshsleuth.contracts.naming.spelling import SERVICE_PATTERN
 
 MAX_HOSTS = 200
 OTHER_HOSTS = "other-hosts"

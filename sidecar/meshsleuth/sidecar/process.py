@@ -18,9 +18,9 @@ from msgspec.structs import replace
 
 from meshsleuth.common.addresses import cannot_listen
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.directory import OWN_GROUP
-from meshsleuth.contracts.exceptions import Report
-from meshsleuth.contracts.heartbeats import Heartbeat
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.fleet.directory import OWN_GROUP
+from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.launching.messages import Status
 from meshsleuth.sidecar.attacher_link import AttacherLink
 from meshsleuth.sidecar.calls import Leg

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from meshsleuth.common.addresses import Address, is_loopback
-from meshsleuth.contracts.directory import Container, Directory
-from meshsleuth.contracts.heartbeats import Heartbeat
+from meshsleuth.contracts.fleet.directory import Container, Directory
+from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.sidecar.calls import Leg
 
 

@@ -6,7 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from meshsleuth.contracts.metrics import OwnMetrics
+from meshsleuth.contracts.metrics.names import OwnMetrics
 
 logger = logging.getLogger(__name__)
 

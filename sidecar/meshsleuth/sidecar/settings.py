@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.names import service_name
+from meshsleuth.contracts.naming.spelling import service_name
 
 
 class Port(NamedTuple):

@@ -7,7 +7,7 @@ heartbeat reports them meanwhile.
 from collections import defaultdict
 from collections.abc import Callable, Collection
 
-from meshsleuth.contracts.heartbeats import Stall
+from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls import OpenCall
 from meshsleuth.sidecar.response_times import ResponseTimes

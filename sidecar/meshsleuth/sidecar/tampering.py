@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from meshsleuth.contracts.faults import Rule, field_steps
+from meshsleuth.contracts.faults.rules import Rule, field_steps
 from meshsleuth.sidecar.calls import Message
 from meshsleuth.sidecar.messages import content_of
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from random import getrandbits
 from typing import Final, NamedTuple
 
-from meshsleuth.contracts.names import SERVICE_PATTERN
+from meshsleuth.contracts.naming.spelling import SERVICE_PATTERN
 from meshsleuth.sidecar.calls import OpenCall
 
 MESH_HEADER: Final = b"x-meshsleuth"

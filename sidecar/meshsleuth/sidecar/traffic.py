@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from meshsleuth.contracts.latencies import bucket_of
+from meshsleuth.contracts.metrics.latencies import bucket_of
 from meshsleuth.contracts.records import Sample
 
 _FORGET_AFTER_S = 300

@@ -12,14 +12,25 @@ from typing import Any
 
 import msgspec
 
-from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.decoding import readable
-from meshsleuth.contracts.directory import Directory, decode_directory
-from meshsleuth.contracts.exceptions import Report
-from meshsleuth.contracts.faults import CLAIMS_FIELD, HISTORY_S, LAST_HIT_FIELD, Rule, RuleHeader
-from meshsleuth.contracts.heartbeats import INTERVAL_S, SILENT_AFTER_S, Heartbeat, decode_heartbeats
-from meshsleuth.contracts.points import ANSWER_KEPT_S, Inquiry
-from meshsleuth.contracts.redis_errors import explain
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.faults.rules import (
+    CLAIMS_FIELD,
+    HISTORY_S,
+    LAST_HIT_FIELD,
+    Rule,
+    RuleHeader,
+)
+from meshsleuth.contracts.fleet.decoding import readable
+from meshsleuth.contracts.fleet.directory import Directory, decode_directory
+from meshsleuth.contracts.fleet.heartbeats import (
+    INTERVAL_S,
+    SILENT_AFTER_S,
+    Heartbeat,
+    decode_heartbeats,
+)
+from meshsleuth.contracts.injection_points import ANSWER_KEPT_S, Inquiry
+from meshsleuth.contracts.redis import keys, store
+from meshsleuth.contracts.redis.errors import explain
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.outbox import Outbox

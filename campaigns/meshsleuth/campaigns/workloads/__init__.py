@@ -8,7 +8,7 @@ from meshsleuth.campaigns.workloads.base import Load
 from meshsleuth.campaigns.workloads.commands import CommandLoad
 from meshsleuth.campaigns.workloads.images import ImageLoad
 from meshsleuth.campaigns.workloads.locust import LocustLoad
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 from meshsleuth.injectors.connectors import Connector
 from meshsleuth.injectors.containers import ensure_image
 

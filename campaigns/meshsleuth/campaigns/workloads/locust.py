@@ -9,7 +9,7 @@ from meshsleuth.campaigns.plan import Workload
 from meshsleuth.campaigns.workloads.base import Counts, Load
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_text
-from meshsleuth.contracts.client import Client
+from meshsleuth.contracts.api.client import Client
 from meshsleuth.injectors.connectors import Connector
 from meshsleuth.injectors.tether import last_lines
 from meshsleuth.loadtests import runner

@@ -30,8 +30,8 @@ from meshsleuth.compose.controller.log_watch import LogWatch
 from meshsleuth.compose.controller.publisher import Publisher
 from meshsleuth.compose.controller.watched_container import Surroundings, WatchedContainer
 from meshsleuth.compose.engine import ENGINE_ERRORS
-from meshsleuth.contracts.directory import Container, Directory
-from meshsleuth.contracts.exceptions import Report
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.fleet.directory import Container, Directory
 from meshsleuth.contracts.launching.messages import Configure
 
 logger = logging.getLogger(__name__)

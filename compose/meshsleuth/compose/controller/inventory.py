@@ -5,7 +5,7 @@ from typing import Any
 
 from meshsleuth.compose import project as names
 from meshsleuth.compose.assignment import Assignment
-from meshsleuth.contracts.directory import Container, State
+from meshsleuth.contracts.fleet.directory import Container, State
 
 type Inspection = dict[str, Any]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.directory import OWN_GROUP
+from meshsleuth.contracts.fleet.directory import OWN_GROUP
 from meshsleuth.contracts.launching.messages import Launch, ToLauncher
 
 _PIDFD_OPEN = 434

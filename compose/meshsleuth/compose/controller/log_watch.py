@@ -11,7 +11,7 @@ from docker.errors import DockerException
 
 from meshsleuth.compose.controller.stack_traces import StackTraces
 from meshsleuth.compose.engine import closing_stream
-from meshsleuth.contracts.exceptions import Report
+from meshsleuth.contracts.exception_reports import Report
 
 logger = logging.getLogger(__name__)
 

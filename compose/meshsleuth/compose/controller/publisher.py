@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.directory import Directory
-from meshsleuth.contracts.exceptions import Report
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.fleet.directory import Directory
+from meshsleuth.contracts.redis import keys, store
 
 _TIMEOUT_S = 1.0
 _ALIVE_FOR_S = 5

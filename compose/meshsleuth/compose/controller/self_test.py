@@ -21,10 +21,10 @@ from meshsleuth.compose import project as names
 from meshsleuth.compose.controller.inventory import Inspection, disk_places
 from meshsleuth.compose.controller.launcher_client import LauncherAwayError, LauncherClient
 from meshsleuth.compose.engine import ENGINE_ERRORS
-from meshsleuth.contracts import keys, store
-from meshsleuth.contracts.heartbeats import decode_heartbeats
+from meshsleuth.contracts.fleet.heartbeats import decode_heartbeats
 from meshsleuth.contracts.launching.channel import Channel
 from meshsleuth.contracts.launching.messages import Status, ToAttacher
+from meshsleuth.contracts.redis import keys, store
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 
 _STEP_TIMEOUT_S = 25

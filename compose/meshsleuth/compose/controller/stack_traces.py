@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from meshsleuth.contracts.exceptions import Report, storable_reason
+from meshsleuth.contracts.exception_reports import Report, storable_reason
 
 _SAME_ENTRY_S = 0.05
 """Lines this close may be one log entry, whose first line has the trace id."""

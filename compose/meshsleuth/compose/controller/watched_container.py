@@ -14,7 +14,7 @@ from meshsleuth.compose.controller.inventory import Inspection
 from meshsleuth.compose.controller.launcher_client import LauncherAwayError, LauncherClient
 from meshsleuth.compose.controller.port_watch import PortWatch
 from meshsleuth.compose.controller.sidecar_link import SidecarLink
-from meshsleuth.contracts.directory import Container
+from meshsleuth.contracts.fleet.directory import Container
 from meshsleuth.contracts.launching.messages import Configure, Leave, Status
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 

@@ -10,7 +10,7 @@ from meshsleuth.compose.compose_command import Program
 from meshsleuth.compose.doctor.findings import Verdict
 from meshsleuth.compose.hosts import Host, version_numbers
 from meshsleuth.compose.parts import API_HOST
-from meshsleuth.contracts.client import DEFAULT_PORT
+from meshsleuth.contracts.api.client import DEFAULT_PORT
 
 _CONTROL_PLANE_MB, _SIDECAR_MB = 400, 15
 _FEW_SIDECARS = 20

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from meshsleuth.contracts.launching.messages import MAX_MESSAGE_BYTES
-from meshsleuth.contracts.measurements import MAX_DESCRIPTORS
+from meshsleuth.contracts.metrics.measurements import MAX_DESCRIPTORS
 
 
 class Channel[Incoming]:

@@ -5,7 +5,7 @@ from typing import Final
 import msgspec
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import Measurements
 
 MAX_MESSAGE_BYTES: Final = 2**17
 

@@ -9,21 +9,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from meshsleuth.contracts import grpc_codes
-from meshsleuth.contracts.names import (
+from meshsleuth.contracts.naming.collapsing import Collapser, Reach, is_namespace
+from meshsleuth.contracts.naming.paths import grpc_method, path_of, template_of
+from meshsleuth.contracts.naming.renaming import merge_entry, routes_entry
+from meshsleuth.contracts.naming.routes import Routes
+from meshsleuth.contracts.naming.spelling import (
     MAX_OPERATION_LENGTH,
     MAX_OPERATIONS,
     NOT_FOUND_OPERATION,
     OTHER_OPERATION,
 )
-from meshsleuth.contracts.naming.collapsing import Collapser, Reach, is_namespace
-from meshsleuth.contracts.naming.paths import grpc_method, path_of, template_of
-from meshsleuth.contracts.naming.renaming import merge_entry, routes_entry
-from meshsleuth.contracts.naming.routes import Routes
+from meshsleuth.contracts.protocols import grpc
 
 _MISSING_STATUSES = frozenset({404, 405, 410, 414, 421, 501, 505})
 """They say that the server has no such page or method."""
-_UNIMPLEMENTED = grpc_codes.NAMES.index("UNIMPLEMENTED")
+_UNIMPLEMENTED = grpc.NAMES.index("UNIMPLEMENTED")
 _MAX_REMEMBERED_PATHS = 2048
 _LONGEST_PATH = 16 * MAX_OPERATION_LENGTH
 """A long token shrinks to `{id}`, so a path may be far longer than its name."""

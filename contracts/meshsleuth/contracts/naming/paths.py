@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from meshsleuth.common.redaction import is_identifier, redact
 from meshsleuth.common.redaction.credentials import without_credentials
-from meshsleuth.contracts.names import MAX_OPERATION_LENGTH, OTHER_OPERATION
 from meshsleuth.contracts.naming.shapes import is_action
+from meshsleuth.contracts.naming.spelling import MAX_OPERATION_LENGTH, OTHER_OPERATION
 
 PLACEHOLDER = "{id}"
 _ORIGIN = re.compile(r"[a-zA-Z][\w+.-]*://[^/]*")

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from meshsleuth.common.redaction import redact
-from meshsleuth.contracts.names import MAX_OPERATION_LENGTH, OTHER_OPERATION
 from meshsleuth.contracts.naming import path_of, without_ids
+from meshsleuth.contracts.naming.spelling import MAX_OPERATION_LENGTH, OTHER_OPERATION
 from meshsleuth.contracts.spans.attributes import MAX_TEXT_LENGTH, Attributes, first_of
 from meshsleuth.contracts.spans.peers import rpc_service_in
 

@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
-from meshsleuth.contracts import grpc_codes
-from meshsleuth.contracts.exceptions import exception_reason, storable_reason
+from meshsleuth.contracts.exception_reports import exception_reason, storable_reason
+from meshsleuth.contracts.protocols import grpc
 from meshsleuth.contracts.records import Call, Span
 from meshsleuth.contracts.spans.attributes import Attributes, first_of
 
@@ -32,13 +32,13 @@ def grpc_status_of(attributes: Attributes) -> int | None:
             text = first_of(attributes, *_RPC_STATUS, "error.type")
         elif not system:
             text = first_of(attributes, *_RPC_STATUS)
-    return grpc_codes.number_of(text) if text else None
+    return grpc.number_of(text) if text else None
 
 
 def failure_of(span: Span, attributes: Attributes, exception: Attributes | None) -> str | None:
     """Return why the span failed. Client libraries mark a 404 as an error, and we do not."""
-    if span.grpc_status in grpc_codes.SERVER_ERRORS:
-        return f"grpc-status {grpc_codes.NAMES[span.grpc_status or 0]}"
+    if span.grpc_status in grpc.SERVER_ERRORS:
+        return f"grpc-status {grpc.NAMES[span.grpc_status or 0]}"
     error = _error_of(attributes) if exception is None else exception_reason(exception)
     if (span.status or 0) >= 500:
         return error if error and error != str(span.status) else f"status {span.status}"

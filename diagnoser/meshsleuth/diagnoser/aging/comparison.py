@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import bdtr, stdtrit
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.runs import RunFile, Trace
+from meshsleuth.contracts.run_files import RunFile, ServiceTrace
 from meshsleuth.diagnoser.aging.result import Aging, Row, Verdict
 from meshsleuth.diagnoser.aging.sizes import Sizes, sizes_of
 from meshsleuth.diagnoser.aging.traces import Array, Curve, curve_of, duration_s, served
@@ -81,7 +81,7 @@ def compare(candidate: RunFile, good: Sequence[RunFile], service: str | None = N
     return result
 
 
-def _is_level(service: str, metric: str, traces: list[Trace]) -> bool:
+def _is_level(service: str, metric: str, traces: list[ServiceTrace]) -> bool:
     """Say whether a metric has no leak even against builds in which it never moves."""
     flat = [t.model_copy(update={metric: [0.0] * len(t.metrics[metric])}) for t in traces]
     row = _row(service, metric, [traces, flat, flat])
@@ -118,7 +118,7 @@ def _summarise(result: Aging) -> None:
             result.summary += f" {names([worst])}: {worst.why}"
 
 
-def _row(service: str, metric: str, traces: list[list[Trace]]) -> Row:
+def _row(service: str, metric: str, traces: list[list[ServiceTrace]]) -> Row:
     by_requests = all(served(trace) >= MIN_REQUESTS for runs in traces for trace in runs)
     curves = [[curve_of(trace, metric, by_requests) for trace in runs] for runs in traces]
     fewest = min(len(curve.values) for runs in curves for curve in runs)
@@ -153,7 +153,7 @@ def _row(service: str, metric: str, traces: list[list[Trace]]) -> Row:
 
 
 def _judge(
-    row: Row, curves: list[list[Curve]], end: float, by_requests: bool, traces: list[Trace]
+    row: Row, curves: list[list[Curve]], end: float, by_requests: bool, traces: list[ServiceTrace]
 ) -> float:
     """Set the verdict and its figures. Return the excess slope."""
     sizes = sizes_of(row.metric, float(np.mean([curve.values.mean() for curve in curves[0]])))
@@ -224,7 +224,9 @@ def _changes_too_rarely(curves: list[Curve], leak: float) -> bool:
     return bool(bdtr(changes, len(steps), chance_of_change) < 1 - _RULED_OUT)
 
 
-def _ask_for_longer_runs(row: Row, traces: list[Trace], factor: float, by_requests: bool) -> None:
+def _ask_for_longer_runs(
+    row: Row, traces: list[ServiceTrace], factor: float, by_requests: bool
+) -> None:
     def longer(length: float) -> int:
         """Round up to two significant digits."""
         needed = max(1, math.ceil(length * factor * _LENGTH_MARGIN))

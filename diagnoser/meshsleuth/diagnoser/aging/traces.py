@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from meshsleuth.contracts.runs import Trace
+from meshsleuth.contracts.run_files import ServiceTrace
 
 type Array = NDArray[np.float64]
 
@@ -47,18 +47,18 @@ class Curve:
         return float(rise / run)
 
 
-def served(trace: Trace) -> float:
+def served(trace: ServiceTrace) -> float:
     return trace.requests[-1] - trace.requests[0] if trace.requests else 0
 
 
-def duration_s(trace: Trace) -> float:
+def duration_s(trace: ServiceTrace) -> float:
     """Without times, samples count as a second apart, as ours are."""
     if trace.seconds:
         return trace.seconds[-1] - trace.seconds[0]
     return max(map(len, trace.metrics.values())) - 1
 
 
-def curve_of(trace: Trace, metric: str, by_requests: bool) -> Curve:
+def curve_of(trace: ServiceTrace, metric: str, by_requests: bool) -> Curve:
     values = np.array(trace.metrics[metric], dtype=float)
     given = trace.requests if by_requests else trace.seconds
     progress = np.array(given or range(len(values)), dtype=float)

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from aiohttp import web
 from pydantic import AfterValidator, BaseModel, Field
 
-from meshsleuth.contracts.exceptions import storable_reason
-from meshsleuth.contracts.keys import partition_of
+from meshsleuth.contracts.exception_reports import storable_reason
 from meshsleuth.contracts.records import Amendment, Record
+from meshsleuth.contracts.redis.keys import partition_of
 from meshsleuth.diagnoser.api.routing import Input, Route
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.ingest.submission import submit

@@ -7,8 +7,8 @@ from aiohttp.typedefs import Middleware
 from pydantic import Field
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITION_KEYS
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser.analyst import Analyst
 from meshsleuth.diagnoser.api import (
     amendments,

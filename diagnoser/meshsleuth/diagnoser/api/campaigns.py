@@ -6,7 +6,7 @@ from typing import Literal
 from aiohttp import web
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
 
-from meshsleuth.contracts import keys
+from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.routing import Page, Route
 from meshsleuth.diagnoser.api.state import REDIS

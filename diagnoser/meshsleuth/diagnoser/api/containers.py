@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.directory import Container, State
-from meshsleuth.contracts.heartbeats import Unseen
+from meshsleuth.contracts.fleet.directory import Container, State
+from meshsleuth.contracts.fleet.heartbeats import Unseen
 from meshsleuth.diagnoser.sidecars import Fleet, SidecarState
 
 

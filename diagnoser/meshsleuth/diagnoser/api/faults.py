@@ -7,7 +7,7 @@ from aiohttp import web
 from pydantic import Field
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import store
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.routing import Input, Page, Route
 from meshsleuth.diagnoser.api.services import results_by_service

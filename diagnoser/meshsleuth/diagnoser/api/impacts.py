@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, RootModel
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Duration
-from meshsleuth.contracts import store
 from meshsleuth.contracts.records import Sample
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.faults import get_fault
 from meshsleuth.diagnoser.api.routing import Input, Page, Route
 from meshsleuth.diagnoser.api.series import samples_with, service_names

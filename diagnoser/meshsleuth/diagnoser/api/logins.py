@@ -13,7 +13,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import keys
+from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.routing import Input, Route
 from meshsleuth.diagnoser.api.state import REDIS

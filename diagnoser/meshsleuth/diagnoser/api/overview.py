@@ -7,8 +7,8 @@ from datetime import datetime
 from aiohttp import web
 from pydantic import BaseModel, Field, PrivateAttr
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.metrics import STANDARD
+from meshsleuth.contracts.metrics.names import STANDARD
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.routing import Route
 from meshsleuth.diagnoser.api.series import ServiceQuery, samples_with
 from meshsleuth.diagnoser.api.services import Service, Topology, get_services, get_topology

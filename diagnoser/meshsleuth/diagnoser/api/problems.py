@@ -8,8 +8,8 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.redis_errors import explain
-from meshsleuth.contracts.store import STORE_ERRORS
+from meshsleuth.contracts.redis.errors import explain
+from meshsleuth.contracts.redis.store import STORE_ERRORS
 from meshsleuth.diagnoser.ingest.submission import BehindError
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import store
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.routing import Route
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.api.windows import WindowQuery, rfc_3339

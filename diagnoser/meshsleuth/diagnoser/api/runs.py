@@ -5,8 +5,8 @@ import zlib
 from aiohttp import web
 from pydantic import BaseModel, Field, RootModel
 
-from meshsleuth.contracts import keys
-from meshsleuth.contracts.runs import MAX_RUNS, Run, RunFile
+from meshsleuth.contracts.redis import keys
+from meshsleuth.contracts.run_files import MAX_RUNS, RecordedRun, RunFile
 from meshsleuth.diagnoser.aging.result import Aging
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.routing import Input, Page, Route
@@ -59,7 +59,9 @@ async def _read(request: web.Request, label: str) -> RunFile:
         known = ", ".join(build.build for build in (await get_runs(request)).items) or "none"
         raise ProblemError(404, f"No build {label!r} is recorded. Recorded builds: {known}.")
     runs = [
-        Run.model_validate_json(zlib.decompress(run)) for run in stored if isinstance(run, bytes)
+        RecordedRun.model_validate_json(zlib.decompress(run))
+        for run in stored
+        if isinstance(run, bytes)
     ]
     return RunFile(version=1, build=label, runs=runs)
 

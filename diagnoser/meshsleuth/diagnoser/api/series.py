@@ -8,9 +8,9 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import store
-from meshsleuth.contracts.metrics import STANDARD
+from meshsleuth.contracts.metrics.names import STANDARD
 from meshsleuth.contracts.records import Sample
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.routing import Page, Route
 from meshsleuth.diagnoser.api.services import get_services

@@ -7,8 +7,8 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from meshsleuth.contracts import store
 from meshsleuth.contracts.records import REPORTED, Call, Link, Phase
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser import evidence
 from meshsleuth.diagnoser.api.problems import ProblemError
 from meshsleuth.diagnoser.api.routing import Input, Page, Route

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import store
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.routing import Input
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.timeline import Window, read_window

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from meshsleuth.common.percentages import percent
-from meshsleuth.contracts.names import OTHER_OPERATION
+from meshsleuth.contracts.naming.spelling import OTHER_OPERATION
 from meshsleuth.diagnoser.blame.slowdowns import MIN_CALLS, Slowdown, slow_episode, slowdown
 from meshsleuth.diagnoser.blame.suspects import By, Role, Suspect, in_ms, name_of, score_of
 from meshsleuth.diagnoser.measures import GAP, OWN, PATH, TIMES, Profile, Series, Slice, measures_of

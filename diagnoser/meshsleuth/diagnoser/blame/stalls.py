@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from meshsleuth.contracts.heartbeats import Stall
+from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.diagnoser.blame.suspects import By, Suspect, at_level, in_ms, score_of
 from meshsleuth.diagnoser.tallies import Component
 

@@ -14,9 +14,9 @@ from typing import Any, Self
 import msgspec
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITION_KEYS
 from meshsleuth.contracts.records import FORMAT, Alias, Amendment, Sample, decode_batch
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser import buckets, series
 from meshsleuth.diagnoser.evidence import SHELF_BYTES
 from meshsleuth.diagnoser.ingest.assembler import Assembler, Changes, Counted, Journal

@@ -5,7 +5,7 @@ Each works out its own share from the same list. While two disagree, the lease k
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import keys, store
+from meshsleuth.contracts.redis import keys, store
 
 BEAT_S = 1.0
 _GONE_AFTER_MS = 5000

@@ -6,7 +6,7 @@ from itertools import batched, chain
 
 import msgspec
 
-from meshsleuth.contracts.keys import PartitionKeys
+from meshsleuth.contracts.redis.keys import PartitionKeys
 from meshsleuth.diagnoser.evidence import SHELF_BYTES, card_for, decode_card, shelf_of
 from meshsleuth.diagnoser.ingest.assembler import Counted
 

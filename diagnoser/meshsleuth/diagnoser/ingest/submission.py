@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
 from meshsleuth.contracts.records import FORMAT, Batch, Record
+from meshsleuth.contracts.redis import store
 
 
 class BehindError(Exception):

@@ -9,9 +9,9 @@ from functools import partial
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.keys import PARTITIONS
-from meshsleuth.contracts.redis_errors import explain
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.errors import explain
+from meshsleuth.contracts.redis.keys import PARTITIONS
 from meshsleuth.diagnoser.baseline import Learner
 from meshsleuth.diagnoser.baseline_store import learn_next
 from meshsleuth.diagnoser.ingest.assembler import Counted

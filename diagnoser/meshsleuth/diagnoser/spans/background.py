@@ -2,7 +2,7 @@
 
 import re
 
-from meshsleuth.contracts.health_checks import is_health_check
+from meshsleuth.contracts.naming.health_checks import is_health_check
 from meshsleuth.diagnoser.spans.trees import Tree, is_sender
 
 _STREAM_NS = 90 * 10**9

@@ -6,7 +6,7 @@ inside one service fold into their call, but for the client span that is a calle
 
 from collections import Counter, defaultdict
 
-from meshsleuth.contracts.names import MAX_OPERATIONS, OTHER_OPERATION
+from meshsleuth.contracts.naming.spelling import MAX_OPERATIONS, OTHER_OPERATION
 from meshsleuth.contracts.records import (
     ABANDONED,
     BACKGROUND,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from meshsleuth.contracts.names import outline_of
+from meshsleuth.contracts.naming.spelling import outline_of
 from meshsleuth.contracts.records import (
     CALLER_VIEW,
     PAIRED,

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import cast
 
-from meshsleuth.contracts.names import MAX_OPERATIONS
 from meshsleuth.contracts.naming import OperationNamer
+from meshsleuth.contracts.naming.spelling import MAX_OPERATIONS
 from meshsleuth.contracts.records import Span
 from meshsleuth.contracts.spans.operations import RawPath
 from meshsleuth.contracts.spans.peers import rpc_service_in

@@ -22,8 +22,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import Decision
 
 from meshsleuth.common.version import VERSION
-from meshsleuth.contracts.otlp import OUR_MARK
 from meshsleuth.contracts.records import Call
+from meshsleuth.contracts.spans.otlp import OUR_MARK
 from meshsleuth.diagnoser.ingest.assembler import Counted
 from meshsleuth.diagnoser.telemetry.destinations import Protocol
 from meshsleuth.diagnoser.telemetry.figures import GAUGES, Figures, Gauge

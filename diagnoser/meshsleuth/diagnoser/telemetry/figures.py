@@ -12,9 +12,9 @@ from typing import Final, NamedTuple, get_args
 
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import store
-from meshsleuth.contracts.latencies import quantile_ms
-from meshsleuth.contracts.names import OTHER_OPERATION
+from meshsleuth.contracts.metrics.latencies import quantile_ms
+from meshsleuth.contracts.naming.spelling import OTHER_OPERATION
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.assessment import Status
 from meshsleuth.diagnoser.fault_control import FaultControl
 from meshsleuth.diagnoser.live_diagnosis import diagnose_window

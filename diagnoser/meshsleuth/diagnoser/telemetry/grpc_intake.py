@@ -8,7 +8,7 @@ import grpc
 
 from meshsleuth.common.addresses import Address, cannot_listen
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import store
+from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.ingest.submission import BehindError
 from meshsleuth.diagnoser.telemetry.intake import Intake, Signal
 

@@ -15,12 +15,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1 import trace_pb2
 from redis.asyncio import Redis
 
-from meshsleuth.contracts import keys, otlp
-from meshsleuth.contracts.exceptions import Report
-from meshsleuth.contracts.faults import HISTORY_S
-from meshsleuth.contracts.keys import PARTITIONS, partition_of
-from meshsleuth.contracts.names import MAX_OPERATIONS, OTHER_OPERATION
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.faults.rules import HISTORY_S
+from meshsleuth.contracts.naming.spelling import MAX_OPERATIONS, OTHER_OPERATION
 from meshsleuth.contracts.records import Record, Span, Spans
+from meshsleuth.contracts.redis import keys
+from meshsleuth.contracts.redis.keys import PARTITIONS, partition_of
+from meshsleuth.contracts.spans import otlp
 from meshsleuth.contracts.spans.reader import BadSpanError, Reading
 from meshsleuth.diagnoser.ingest.submission import submit
 from meshsleuth.diagnoser.sidecars import read_fleet

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.names import SERVICE_PATTERN
+from meshsleuth.contracts.naming.spelling import SERVICE_PATTERN
 from meshsleuth.injectors.advisor.advice import Advice
 from meshsleuth.injectors.advisor.catalogue import Campaign, Catalogue
 from meshsleuth.injectors.advisor.findings import Findings, Service

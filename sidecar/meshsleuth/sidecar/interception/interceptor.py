@@ -9,7 +9,7 @@ from functools import partial
 
 from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.heartbeats import UNSEEN_SCAN_S, Heartbeat, Unseen
+from meshsleuth.contracts.fleet.heartbeats import UNSEEN_SCAN_S, Heartbeat, Unseen
 from meshsleuth.sidecar.calls import Leg
 from meshsleuth.sidecar.exports import OTLP_INTAKE
 from meshsleuth.sidecar.interception.connections import direct_connections, open_endpoints

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.directory import Directory
+from meshsleuth.contracts.fleet.directory import Directory
 from meshsleuth.sidecar.interception import ruleset
 from meshsleuth.sidecar.interception.firewalls import filtered_hooks
 from meshsleuth.sidecar.interception.nftables import Nftables, NftablesError

@@ -18,7 +18,7 @@ IPv4 hosts outside the stack are redirected without a probe, so that a failed ca
 
 from typing import Final, NamedTuple
 
-from meshsleuth.contracts.directory import OWN_GROUP
+from meshsleuth.contracts.fleet.directory import OWN_GROUP
 
 TABLE: Final = "inet meshsleuth"
 VERSIONS: Final = (4, 6)

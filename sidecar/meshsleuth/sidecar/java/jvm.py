@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from meshsleuth.contracts.measurements import JvmMeasurements
-from meshsleuth.contracts.points import Listing, Point
+from meshsleuth.contracts.injection_points import Listing, Point
+from meshsleuth.contracts.metrics.measurements import JvmMeasurements
 from meshsleuth.sidecar.faults import ActiveRule
 from meshsleuth.sidecar.java.channel import Channel, Line
 from meshsleuth.sidecar.java.counters import Figures

@@ -5,8 +5,8 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from meshsleuth.contracts.measurements import Measurements
-from meshsleuth.contracts.points import Listing
+from meshsleuth.contracts.injection_points import Listing
+from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.faults import ActiveRule, Faults
 from meshsleuth.sidecar.java.channel import Channel
 from meshsleuth.sidecar.java.jvm import Jvm

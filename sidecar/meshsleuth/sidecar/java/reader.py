@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from meshsleuth.contracts.measurements import MAX_JVMS, JvmMeasurements
+from meshsleuth.contracts.metrics.measurements import MAX_JVMS, JvmMeasurements
 from meshsleuth.sidecar.java.channel_files import ChannelFiles
 from meshsleuth.sidecar.java.counters import figures_in
 from meshsleuth.sidecar.metrics import procfs

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 from typing import Final
 
-from meshsleuth.contracts.directory import OWN_GROUP
+from meshsleuth.contracts.fleet.directory import OWN_GROUP
 from meshsleuth.sidecar.launcher.libc import LIBC, check, prctl
 
 SIDECAR_USER: Final = OWN_GROUP + 1

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
-from meshsleuth.contracts.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import Measurements
 
 type Reading = tuple[Measurements, list[int]]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from meshsleuth.contracts.measurements import JvmMeasurements, Measurements
+from meshsleuth.contracts.metrics.measurements import JvmMeasurements, Measurements
 from meshsleuth.sidecar.java.reader import JvmReader
 from meshsleuth.sidecar.metrics import process_index, procfs
 from meshsleuth.sidecar.metrics.bounded_read import BoundedRead

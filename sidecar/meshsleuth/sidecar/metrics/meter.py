@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from meshsleuth.contracts.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.metrics.rates import Rates
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.reader import JvmReader
 from meshsleuth.sidecar.metrics.process_sums import cpu_s_of, level_from, levels_of
 from meshsleuth.sidecar.metrics.procfs import ProcessUsage, private_bytes, written_bytes

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from meshsleuth.contracts.metrics import OwnMetrics
+from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.sidecar.metrics.meter import Meter
 from meshsleuth.sidecar.outbox import Outbox
 from meshsleuth.sidecar.proxy.admission import Admission

@@ -9,7 +9,7 @@ from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator, Layer
 
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar.calls import Leg, OpenCall
 from meshsleuth.sidecar.faults import HANG_POLL_S, serve_delay
 from meshsleuth.sidecar.monitor import Monitor

@@ -24,7 +24,7 @@ from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import Layer, NextLayerHook
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.heartbeats import Stall
+from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.sidecar.calls import Leg, OpenCall
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.proxy import signals, sockets

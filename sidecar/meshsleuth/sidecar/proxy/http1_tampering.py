@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar import tampering
 from meshsleuth.sidecar.calls import MAX_BODY_BYTES, Message
 from meshsleuth.sidecar.proxy import framing

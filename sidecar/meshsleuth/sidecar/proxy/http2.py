@@ -15,8 +15,8 @@ from mitmproxy.proxy.commands import RequestWakeup, SendData
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 
-from meshsleuth.contracts import grpc_codes
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.protocols import grpc
 from meshsleuth.sidecar.bodies import UnfinishedBody
 from meshsleuth.sidecar.calls import Leg, OpenCall
 from meshsleuth.sidecar.faults import ABORT_TEXT, HANG_POLL_S
@@ -335,7 +335,7 @@ def _ending(request: Frame, call: OpenCall, rule: Rule) -> list[Piece]:
         headers = [
             (b":status", b"200"),
             (b"content-type", b"application/grpc"),
-            (b"grpc-status", b"%d" % grpc_codes.NAMES.index(rule.grpc_status or "UNAVAILABLE")),
+            (b"grpc-status", b"%d" % grpc.NAMES.index(rule.grpc_status or "UNAVAILABLE")),
             (b"grpc-message", ABORT_TEXT),
         ]
     answer = Frame(h2.HEADERS, h2.END_STREAM, request.stream, b""), Block(b"", b"", headers)

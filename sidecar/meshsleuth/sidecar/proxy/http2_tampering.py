@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar import tampering
 from meshsleuth.sidecar.calls import Message, OpenCall
 from meshsleuth.sidecar.faults import HANG_POLL_S, Faults

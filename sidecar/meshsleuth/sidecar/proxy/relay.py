@@ -4,7 +4,7 @@ from mitmproxy.proxy.commands import SendData
 from mitmproxy.proxy.context import Context
 from mitmproxy.tls import ClientHello
 
-from meshsleuth.contracts.faults import Rule
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar.calls import Leg, OpenCall
 from meshsleuth.sidecar.monitor import HALF_CLOSE_S, Monitor
 from meshsleuth.sidecar.proxy.database_state import DatabaseState

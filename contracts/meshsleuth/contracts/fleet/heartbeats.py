@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from meshsleuth.contracts.decoding import readable
+from meshsleuth.contracts.fleet.decoding import readable
 
 INTERVAL_S: Final = 1.0
 SILENT_AFTER_S: Final = 5.0

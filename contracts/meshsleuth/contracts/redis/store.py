@@ -9,9 +9,9 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts import keys
 from meshsleuth.contracts.records import Batch, encode_batch
-from meshsleuth.contracts.redis_errors import CLUSTER_SUFFIX, explain, public_url
+from meshsleuth.contracts.redis import keys
+from meshsleuth.contracts.redis.errors import CLUSTER_SUFFIX, explain, public_url
 
 STORE_ERRORS: Final = (RedisError, RedisClusterException, OSError)
 MAX_BACKLOG_BYTES: Final = 16 * 2**20

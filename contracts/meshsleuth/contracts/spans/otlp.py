@@ -23,8 +23,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Status
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.exceptions import Report, exception_reason
-from meshsleuth.contracts.metrics import RATE_SUFFIX, OwnMetrics
+from meshsleuth.contracts.exception_reports import Report, exception_reason
+from meshsleuth.contracts.metrics.names import RATE_SUFFIX, OwnMetrics
 from meshsleuth.contracts.records import Span, SpanKind
 from meshsleuth.contracts.spans.reader import UNKNOWN_SERVICE, BadSpanError, Reading, read_span
 from meshsleuth.contracts.spans.verdicts import is_refusal

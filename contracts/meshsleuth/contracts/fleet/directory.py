@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 import msgspec
 
-from meshsleuth.contracts.decoding import readable
+from meshsleuth.contracts.fleet.decoding import readable
 
 OWN_GROUP: Final = 61337
 """Our containers' group. It marks a sidecar's own connections, and opens Redis's socket."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_text
 from meshsleuth.common.validation import first_problem
-from meshsleuth.contracts.metrics import RESOURCES
+from meshsleuth.contracts.metrics.names import RESOURCES
 
 _MISSPELT = 0.8
 MAX_RUNS: Final = 100
@@ -23,7 +23,7 @@ class _Part(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Trace(_Part):
+class ServiceTrace(_Part):
     """One service in one run. Each array has one value a sample, and null is a gap.
 
     Any other key is a metric of the JVM's or the application's own.
@@ -70,8 +70,8 @@ class Trace(_Part):
         return self
 
 
-class Run(_Part):
-    services: dict[str, Trace]
+class RecordedRun(_Part):
+    services: dict[str, ServiceTrace]
     workload: str | None = Field(None, description="A hash of it.")
     started_at: str | None = None
 
@@ -79,7 +79,7 @@ class Run(_Part):
 class RunFile(_Part):
     version: Literal[1]
     build: str = Field(min_length=1, max_length=200)
-    runs: list[Run] = Field(max_length=MAX_RUNS)
+    runs: list[RecordedRun] = Field(max_length=MAX_RUNS)
 
     @model_validator(mode="before")
     @classmethod

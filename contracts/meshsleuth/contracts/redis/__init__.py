@@ -1,0 +1,1 @@
+"""How sidecars and diagnosers use Redis: its keys, the connection, and its errors."""
