@@ -121,7 +121,7 @@ def recut(windows: Sequence[Window]) -> list[Window]:
     ]
 
 
-def covered(folder: Path) -> tuple[int, int]:
+def callee_has_sidecar(folder: Path) -> tuple[int, int]:
     truths = json.loads((folder / "truth.json").read_text())
     hits = 0
     for name, truth in truths.items():
@@ -146,7 +146,9 @@ def main() -> None:
         shifts = ", ".join(f"{found(some, shift):.1%} of {shift:+.0%} shifts" for shift in SHIFTS)
         print(f"{len(some)} {name}: {found(some, 0):.1%} false alarms; found {shifts}")
     print(
-        "the interval covers the truth in {} of {}".format(*covered(arguments.data / "synthetic"))
+        "the interval covers the truth in {} of {}".format(
+            *callee_has_sidecar(arguments.data / "synthetic")
+        )
     )
     if arguments.port:
         is_found.cache_clear()

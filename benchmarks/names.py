@@ -33,8 +33,8 @@ def tokens() -> None:
 
 
 def _report(what: str, items: Collection[str], is_spoiled: Callable[[str], bool]) -> None:
-    spoiled = sorted(filter(is_spoiled, items))
-    print(f"{what}: {len(spoiled)} of {len(items):,} changed", *spoiled[:8], sep="\n    ")
+    rewritten = sorted(filter(is_spoiled, items))
+    print(f"{what}: {len(rewritten)} of {len(items):,} changed", *rewritten[:8], sep="\n    ")
 
 
 def survival() -> None:

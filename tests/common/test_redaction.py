@@ -10,7 +10,6 @@ from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.exception_reports import Report, storable_reason
 from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.contracts.naming import OperationNamer, without_ids
-from meshsleuth.sidecar.outside_hosts import OutsideHosts
 
 URL_SAFE = f"{string.ascii_letters}{string.digits}-_"
 TOKEN = "kXq9TzbW3mPfLr7VdY2hNc"

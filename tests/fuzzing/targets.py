@@ -23,10 +23,10 @@ from meshsleuth.diagnoser.tallies import tally_of
 from meshsleuth.diagnoser.telemetry.transaction_spans import spans_of
 from meshsleuth.diagnoser.trace_files.diagnosis import read_traces
 from meshsleuth.diagnoser.transactions import assemble
-from meshsleuth.sidecar import trace_ids
 from meshsleuth.sidecar.java.counters import figures_in
-from meshsleuth.sidecar.proxy.http2 import Http2Layer
-from meshsleuth.sidecar.proxy.http2_frames import PREFACE, literal, make_frame
+from meshsleuth.sidecar.linking import trace_headers
+from meshsleuth.sidecar.protocols.http2.frames import PREFACE, literal, make_frame
+from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
 from tests.sidecar.layers import converse
 
 TARGETS = {}
@@ -138,12 +138,12 @@ def http2(data):
 @target(b"00-" + b"a" * 32 + b"-" + b"b" * 16 + b"-01", b"GET /a/1;b?c", b"$.a[*].b", b"1m30s")
 def words(data):
     text = data.decode("latin-1")
-    if trace := trace_ids.traceparent_id(data):
-        assert trace_ids.traceparent_parts(data)[0] == trace
-    assert {len(one) for one in trace_ids.other_ids(dict.fromkeys(trace_ids.ID_HEADERS, data))} <= {
-        32
-    }
-    trace_ids.read_mesh_header(data)
+    if trace := trace_headers.traceparent_id(data):
+        assert trace_headers.traceparent_parts(data)[0] == trace
+    assert {
+        len(one) for one in trace_headers.other_ids(dict.fromkeys(trace_headers.ID_HEADERS, data))
+    } <= {32}
+    trace_headers.read_mesh_header(data)
     assert "?" not in OperationNamer().name("GET", text)
     for parse in (operation_name, field_steps, parse_duration):
         with suppress(ValueError):

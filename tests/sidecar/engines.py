@@ -12,11 +12,11 @@ from mitmproxy.master import Master
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Call
-from meshsleuth.sidecar.calls import Leg
-from meshsleuth.sidecar.outbox import Outbox
-from meshsleuth.sidecar.proxy.choice import LayerChooser
-from meshsleuth.sidecar.proxy.handler import Engine
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.protocols.selection import LayerSelector
+from meshsleuth.sidecar.proxy.connection_handler import Engine
 from meshsleuth.sidecar.proxy.sockets import receive_little
+from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.harness import free_port, missing
 from tests.sidecar.monitors import monitor_for
 
@@ -34,7 +34,7 @@ class RunningEngine:
         self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
-        self.engine = self.call(lambda: Engine(Master(None), LayerChooser(self.monitor)))
+        self.engine = self.call(lambda: Engine(Master(None), LayerSelector(self.monitor)))
 
     @property
     def calls(self):
@@ -52,15 +52,15 @@ class RunningEngine:
     def port_to(self, upstream, *, inbound, peer="127.0.0.1"):
         """Listen for connections that are carried as in transparent mode, or with no peer not."""
         port = free_port()
-        leg = Leg(inbound, "app" if inbound else "other", Address("127.0.0.1", upstream), peer)
+        route = Route(inbound, "app" if inbound else "other", Address("127.0.0.1", upstream), peer)
         if peer:
             sock = socket.create_server(("127.0.0.1", port))
             if not inbound:
                 receive_little(sock)
-            listening = self.engine.listen_on(sock, lambda _: replace(leg))
+            listening = self.engine.listen_on(sock, lambda _: replace(route))
         else:
             address = Address("127.0.0.1", port)
-            listening = self.engine.listen_at(address, lambda _: leg, outbound=not inbound)
+            listening = self.engine.listen_at(address, lambda _: route, outbound=not inbound)
         self.start(listening).result(20)
         return port
 

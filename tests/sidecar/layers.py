@@ -10,10 +10,10 @@ from mitmproxy.proxy.context import Context
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Call
-from meshsleuth.sidecar.calls import Leg
-from meshsleuth.sidecar.outbox import Outbox
-from meshsleuth.sidecar.proxy.http1 import Http1Layer
-from meshsleuth.sidecar.proxy.signals import HandOver
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.protocols.commands import HandOver
+from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
+from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.monitors import monitor_for
 
 OPTIONS = Options()
@@ -26,7 +26,7 @@ def converse(upward, downward, *, inbound=False, short_cuts=True, make_layer=Htt
     monitor = monitor_for("app", outbox, time.monotonic)
     context = Context(Client(peername=("", 0), sockname=("", 0)), OPTIONS)
     client, server = context.client, context.server
-    layer = make_layer(context, Leg(inbound, "app", Address("app", 80)), monitor)
+    layer = make_layer(context, Route(inbound, "app", Address("app", 80)), monitor)
     script = [events.DataReceived(client, packet) for packet in upward if packet]
     script += [events.DataReceived(server, packet) for packet in downward if packet]
     script += [events.ConnectionClosed(server), events.ConnectionClosed(client)]

@@ -1,20 +1,20 @@
 """A sidecar's core with no sockets, on a clock that the caller moves."""
 
 from meshsleuth.common.addresses import Address
-from meshsleuth.sidecar.calls import Leg
-from meshsleuth.sidecar.exports import Exports
-from meshsleuth.sidecar.faults import Faults
-from meshsleuth.sidecar.linking import Linker
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.faults.active_rules import Faults
+from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.monitor import Monitor
-from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.otlp.export_reader import ExportReader
 from meshsleuth.sidecar.policies import Policies
-from meshsleuth.sidecar.recorder import Recorder
-from meshsleuth.sidecar.traffic import Traffic
+from meshsleuth.sidecar.recording.outbox import Outbox
+from meshsleuth.sidecar.recording.recorder import Recorder
+from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 
 
 def monitor_for(service, outbox, clock, linker=None):
-    recorder = Recorder(outbox, Traffic(service, "boot", 0))
-    parts = (Policies(), linker or Linker(), recorder, Exports(print, print), Faults(None))
+    recorder = Recorder(outbox, TrafficCounts(service, "boot", 0))
+    parts = (Policies(), linker or Linker(), recorder, ExportReader(print, print), Faults(None))
     return Monitor(service, *parts, clock)
 
 
@@ -31,8 +31,8 @@ def replay(spans):
     for time_s, begins, (name, inbound, path, _, _) in sorted(starts + ends):
         now = time_s
         if begins:
-            leg = Leg(inbound, "app" if inbound else "other", Address("other", 80))
-            call = calls[name] = monitor.begin_request(leg, "GET", path, {})[0]
+            route = Route(inbound, "app" if inbound else "other", Address("other", 80))
+            call = calls[name] = monitor.begin_request(route, "GET", path, {})[0]
             names[call] = name
             if not inbound:
                 parents[name] = names.get(call.parent)

@@ -7,8 +7,8 @@ import pytest
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.config import load_config
-from meshsleuth.sidecar.calls import Leg
-from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.monitors import monitor_for
 
 MUST_BE_OK = "checks: [{service: Web, operation: GET /, holds: response.body.ok}]"
@@ -29,7 +29,7 @@ def configure(monitor, tmp_path):
 
 
 def begin(monitor, path="/"):
-    return monitor.begin_request(Leg(True, "web", Address("web", 80)), "GET", path, {})[0]
+    return monitor.begin_request(Route(True, "web", Address("web", 80)), "GET", path, {})[0]
 
 
 def fails(monitor, call):

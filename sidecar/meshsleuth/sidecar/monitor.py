@@ -17,20 +17,20 @@ from meshsleuth.contracts.records import (
     Call,
     Link,
 )
-from meshsleuth.sidecar import trace_ids
-from meshsleuth.sidecar.bodies import STALLED_AFTER_S
-from meshsleuth.sidecar.calls import Callee, Leg, OpenCall, Protocol
-from meshsleuth.sidecar.departures import Departures
-from meshsleuth.sidecar.exports import OTLP_INTAKE, Exports
-from meshsleuth.sidecar.faults import Faults
-from meshsleuth.sidecar.linking import Linker
-from meshsleuth.sidecar.oracle import Failure, judge_status
-from meshsleuth.sidecar.outside_hosts import OutsideHosts
+from meshsleuth.sidecar.calls.open_call import Callee, OpenCall, Protocol, Route
+from meshsleuth.sidecar.calls.response_times import ResponseTimes
+from meshsleuth.sidecar.calls.unfinished_bodies import STALLED_AFTER_S
+from meshsleuth.sidecar.faults.active_rules import Faults
+from meshsleuth.sidecar.linking import trace_headers
+from meshsleuth.sidecar.linking.linker import Linker
+from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
+from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
+from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy
-from meshsleuth.sidecar.recorder import INHERITED_FLAGS, Recorder
-from meshsleuth.sidecar.response_times import ResponseTimes
-from meshsleuth.sidecar.roster import Roster
-from meshsleuth.sidecar.stalls import SHORTEST_STALL_S, find_stalls
+from meshsleuth.sidecar.recording.recorder import INHERITED_FLAGS, Recorder
+from meshsleuth.sidecar.verdicts.abandoned_requests import AbandonedRequests
+from meshsleuth.sidecar.verdicts.oracle import Failure, judge_status
+from meshsleuth.sidecar.verdicts.stalled_calls import SHORTEST_STALL_S, find_stalls
 
 HALF_CLOSE_S = 0.05
 """A FIN this soon after a request is a half-close. A later one is a caller that gave up."""
@@ -47,7 +47,7 @@ class Monitor:
         policies: Policies,
         linker: Linker,
         recorder: Recorder,
-        exports: Exports,
+        exports: ExportReader,
         faults: Faults,
         clock: Callable[[], float],
     ) -> None:
@@ -56,7 +56,7 @@ class Monitor:
         self.faults = faults
         self.clock = clock
         self.roster = Roster()
-        self.outside_hosts = OutsideHosts()
+        self.external_hosts = ExternalHosts()
         self.addons_may_answer = False
         """Then a call may never reach its callee, whose record is not to be missed."""
         self.unparsed_connections = 0
@@ -66,62 +66,62 @@ class Monitor:
         self._linker = linker
         self._exports = exports
         self._response_times: dict[tuple[str, str], ResponseTimes] = defaultdict(ResponseTimes)
-        self._departures = Departures(recorder.send)
+        self._abandoned = AbandonedRequests(recorder.send)
 
     def begin_request(
-        self, leg: Leg, method: str, target: str, fields: Fields, protocol: Protocol = "http"
+        self, route: Route, method: str, target: str, fields: Fields, protocol: Protocol = "http"
     ) -> tuple[OpenCall, Header | None]:
         """Open a call. Also return the header, if any, that the request gains on its way."""
-        policy = self._policy_for(leg, fields.get(b"host", b""))
+        policy = self._policy_for(route, fields.get(b"host", b""))
         if self.faults.active:
-            self._expect_targets_of_faults(leg.service)
+            self._expect_targets_of_faults(route.service)
         if protocol == "grpc":
             operation = policy.namer.name_rpc(target)
         else:
             operation = policy.namer.name(method, target)
-        call = OpenCall(leg, protocol, method, target, operation, self.clock(), policy.deadline_s)
+        call = OpenCall(route, protocol, method, target, operation, self.clock(), policy.deadline_s)
         if operation in policy.background or (
             is_health_check(operation, fields.get(b"user-agent", b""))
             and operation not in policy.foreground
         ):
             call.is_health_check = True
-        if not leg.inbound:
+        if not route.inbound:
             self._exports.recognise(call, fields)
-        traceparent = fields.get(trace_ids.TRACEPARENT)
-        w3c_id = trace_ids.traceparent_id(traceparent)
-        ids = trace_ids.other_ids(fields)
+        traceparent = fields.get(trace_headers.TRACEPARENT)
+        w3c_id = trace_headers.traceparent_id(traceparent)
+        ids = trace_headers.other_ids(fields)
         if w3c_id:
             ids = (w3c_id, *ids)
             call.given_traceparent = traceparent
         header = None
-        if leg.inbound:
-            ids = ids or (trace_ids.new_trace_id(),)
-            self._arrive(call, ids, fields.get(trace_ids.MESH_HEADER))
+        if route.inbound:
+            ids = ids or (trace_headers.new_trace_id(),)
+            self._arrive(call, ids, fields.get(trace_headers.MESH_HEADER))
             if not w3c_id and policy.add_traceparent:
                 # Never the id from our own header, which may rest on a guess.
-                traceparent = trace_ids.make_traceparent(ids[0], call.id, fields)
-                header = (trace_ids.TRACEPARENT, traceparent)
+                traceparent = trace_headers.make_traceparent(ids[0], call.id, fields)
+                header = (trace_headers.TRACEPARENT, traceparent)
             call.traceparent = traceparent
         else:
             self._depart(call, ids, traceparent)
             if call.parent:
                 call.parent.children += 1
-            if call.covered:
+            if call.callee_has_sidecar:
                 call.flags |= 0 if self.addons_may_answer else PAIRED
-                header = (trace_ids.MESH_HEADER, trace_ids.make_mesh_header(call))
-        if policy.checker and not (call.covered or call.export):
+                header = (trace_headers.MESH_HEADER, trace_headers.make_mesh_header(call))
+        if policy.checker and not (call.callee_has_sidecar or call.export):
             policy.checker.prepare(call)
         return call, header
 
-    def begin_turn(self, leg: Leg, server_name: bytes) -> OpenCall:
+    def begin_turn(self, route: Route, server_name: bytes) -> OpenCall:
         """Open a call for bytes that we cannot read, and that may never get a reply."""
-        policy = self._policy_for(leg, server_name)
-        operation = policy.namer.admit(f"tcp {leg.upstream.port}")
-        call = OpenCall(leg, "tcp", "", "", operation, self.clock(), policy.deadline_s)
+        policy = self._policy_for(route, server_name)
+        operation = policy.namer.admit(f"tcp {route.upstream.port}")
+        call = OpenCall(route, "tcp", "", "", operation, self.clock(), policy.deadline_s)
         call.is_health_check = operation in policy.background
-        if leg.inbound:
-            self._arrive(call, (trace_ids.new_trace_id(),), None)
-            if leg.meshed:
+        if route.inbound:
+            self._arrive(call, (trace_headers.new_trace_id(),), None)
+            if route.meshed:
                 # The caller's sidecar records this turn, and applies the rules that name a caller.
                 call.flags |= PAIRED
                 call.caller = None
@@ -135,24 +135,24 @@ class Monitor:
             if active.rule.service == service and active.rule.operation:
                 self.policies[service].namer.expect(active.rule.operation)
 
-    def _policy_for(self, leg: Leg, host: bytes) -> Policy:
-        if leg.roster is not self.roster:
-            self.roster.resolve(leg)
-            leg.was_meshed |= leg.meshed
-        if not leg.service:
-            leg.service = self.outside_hosts.name(leg.upstream.host, host)
-        return self.policies[leg.service]
+    def _policy_for(self, route: Route, host: bytes) -> Policy:
+        if route.roster is not self.roster:
+            self.roster.resolve(route)
+            route.was_meshed |= route.meshed
+        if not route.service:
+            route.service = self.external_hosts.name(route.upstream.host, host)
+        return self.policies[route.service]
 
     def _arrive(self, call: OpenCall, ids: tuple[str, ...], mesh_header: bytes | None) -> None:
-        if mesh_header and (mesh := trace_ids.read_mesh_header(mesh_header)):
+        if mesh_header and (mesh := trace_headers.read_mesh_header(mesh_header)):
             call.trace, call.root, call.id = mesh.trace, mesh.root, mesh.call
             call.parent_id, call.caller = mesh.parent or None, mesh.caller
             call.link = cast(Link, mesh.link)
             call.flags = int(mesh.flags) & INHERITED_FLAGS | PAIRED
         else:
             call.trace = ids[0]
-            call.root = call.id = trace_ids.new_call_id()
-            call.caller = call.leg.caller
+            call.root = call.id = trace_headers.new_call_id()
+            call.caller = call.route.caller
             if call.is_health_check:
                 call.flags = BACKGROUND
         call.carried_ids = ids
@@ -160,11 +160,11 @@ class Monitor:
         self.open.add(call)
 
     def _depart(self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None) -> None:
-        leg = call.leg
-        call.id = trace_ids.new_call_id()
+        route = call.route
+        call.id = trace_headers.new_call_id()
         call.caller = self.service
-        call.covered = leg.meshed
-        is_telemetry = call.export or leg.service == OTLP_INTAKE
+        call.callee_has_sidecar = route.meshed
+        is_telemetry = call.export or route.service == OTLP_INTAKE
         parent, link = (
             (None, call.link) if is_telemetry else self._linker.parent_of(call, ids, traceparent)
         )
@@ -174,11 +174,13 @@ class Monitor:
             call.flags = CALLER_VIEW | parent.flags & INHERITED_FLAGS
             if parent.ended is not None:
                 call.flags |= DETACHED
-            if leg.peer:
+            if route.peer:
                 parent.callees = parent.callees or {}
-                parent.callees[leg.service] = Callee(leg.service, call.operation, leg.upstream.port)
+                parent.callees[route.service] = Callee(
+                    route.service, call.operation, route.upstream.port
+                )
         else:
-            call.trace, call.root = ids[0] if ids else trace_ids.new_trace_id(), call.id
+            call.trace, call.root = ids[0] if ids else trace_headers.new_trace_id(), call.id
             call.flags = CALLER_VIEW | BACKGROUND
         self.open.add(call)
 
@@ -199,13 +201,13 @@ class Monitor:
         if whole:
             now = times.answered_at = call.ended or 0.0
             times.seconds.append(now - call.started)
-            if self._departures.in_doubt:
-                self._departures.review(times, now)
+            if self._abandoned.in_doubt:
+                self._abandoned.review(times, now)
         elif (body := call.unfinished_body) and body.has_begun and body.is_stream(times):
             times.streams += 1
 
     def _times_of(self, call: OpenCall) -> ResponseTimes:
-        return self._response_times[call.leg.service, call.operation]
+        return self._response_times[call.route.service, call.operation]
 
     def is_stream(self, call: OpenCall) -> bool:
         body = call.unfinished_body
@@ -243,7 +245,7 @@ class Monitor:
     def _record_abandoned(self, call: OpenCall, waited_s: float) -> None:
         call.flags |= ABANDONED
         # Between services, a caller that gives up has a time-out, and the callee has missed it.
-        is_user = call.leg.inbound and call.parent_id is None and not call.flags & PAIRED
+        is_user = call.route.inbound and call.parent_id is None and not call.flags & PAIRED
         times = self._times_of(call)
         if is_user and times.is_ordinary_wait(waited_s):
             self._record(call, None)
@@ -252,7 +254,7 @@ class Monitor:
         if call.status is not None:
             reason = f"the response stalled, and {reason}"
         if (record := self._record(call, Failure("no_response", reason))) and is_user:
-            self._departures.doubt(record, times)
+            self._abandoned.doubt(record, times)
 
     def discard(self, call: OpenCall) -> None:
         """Forget what turned out to be no call, such as bytes that expect no reply."""
@@ -308,7 +310,7 @@ class Monitor:
         call.ended = self.clock()
         self.open.remove(call)
         self._settle_name(call)
-        if call.leg.inbound:
+        if call.route.inbound:
             self._linker.leave(call, call.ended)
         else:
             self._linker.call_ended(call, call.ended)
@@ -316,8 +318,8 @@ class Monitor:
 
     def _settle_name(self, call: OpenCall) -> None:
         """Only the answer shows whether the page exists, and so what name is to be stored."""
-        leg = call.leg
-        namer = self.policies[leg.service].namer
+        route = call.route
+        namer = self.policies[route.service].namer
         if call.protocol == "http":
             operation = namer.learn(call.operation, call.method, call.target, call.status)
         elif call.protocol == "grpc":
@@ -326,8 +328,10 @@ class Monitor:
             return
         if operation != call.operation:
             call.operation = operation
-            if call.parent and call.parent.callees and leg.service in call.parent.callees:
-                call.parent.callees[leg.service] = Callee(leg.service, operation, leg.upstream.port)
+            if call.parent and call.parent.callees and route.service in call.parent.callees:
+                call.parent.callees[route.service] = Callee(
+                    route.service, operation, route.upstream.port
+                )
 
     def _check(self, call: OpenCall) -> Awaitable[object] | None:
         checker = call.checker
@@ -350,6 +354,6 @@ class Monitor:
     def _record(self, call: OpenCall, failure: Failure | None, skipped: int = 0) -> Call | None:
         if call.request:
             self._exports.read(call)
-        if call.leg.service == OTLP_INTAKE:
+        if call.route.service == OTLP_INTAKE:
             return None
         return self._recorder.record(call, failure, skipped, self.roster)

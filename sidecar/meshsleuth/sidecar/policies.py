@@ -14,7 +14,7 @@ from meshsleuth.contracts.naming import OperationNamer
 if TYPE_CHECKING:
     # A sidecar with no configuration file never pays for pydantic and JMESPath.
     from meshsleuth.contracts.config import Config
-    from meshsleuth.sidecar.checks import Checker
+    from meshsleuth.sidecar.verdicts.checks import Checker
 
 DEFAULT_DEADLINE_S = 30.0
 
@@ -60,7 +60,7 @@ class Policies(dict[str, Policy]):
         A service keeps the names that it has learned, unless the file now names its operations
         otherwise.
         """
-        from meshsleuth.sidecar.checks import Checker, subject_of
+        from meshsleuth.sidecar.verdicts.checks import Checker, subject_of
 
         subjects = map(subject_of, config.checks)
         matched = {subject: self.checks_matched.get(subject, False) for subject in subjects}
@@ -97,5 +97,5 @@ def read_config(path: Path | None) -> Config:
     """`attach` gives each content a path of its own, so sidecars inherit the launcher's result."""
     from meshsleuth.contracts.config import Config, load_config
 
-    importlib.import_module("meshsleuth.sidecar.checks")
+    importlib.import_module("meshsleuth.sidecar.verdicts.checks")
     return load_config(path) if path else Config()

@@ -22,32 +22,32 @@ from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.fleet.directory import OWN_GROUP
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.launching.messages import Status
-from meshsleuth.sidecar.attacher_link import AttacherLink
-from meshsleuth.sidecar.calls import Leg
-from meshsleuth.sidecar.exception_reports import ExceptionReports
-from meshsleuth.sidecar.exports import OTLP_INTAKE, Exports
-from meshsleuth.sidecar.faults import Faults
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.control.attacher_link import AttacherLink
+from meshsleuth.sidecar.control.uplink import Uplink
+from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.interception.interceptor import Interceptor
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
 from meshsleuth.sidecar.java.jvms import Jvms
-from meshsleuth.sidecar.linking import Linker
+from meshsleuth.sidecar.linking.linker import Linker
+from meshsleuth.sidecar.linking.trace_headers import new_call_id
 from meshsleuth.sidecar.metrics.meter import Measure, Meter
 from meshsleuth.sidecar.metrics.process_tree_reader import ProcessTreeReader
 from meshsleuth.sidecar.metrics.sampler import Sampler
 from meshsleuth.sidecar.monitor import Monitor
-from meshsleuth.sidecar.otlp_sink import start_sink
-from meshsleuth.sidecar.outbox import Outbox
+from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
+from meshsleuth.sidecar.otlp.sink import start_sink
+from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy, read_config
-from meshsleuth.sidecar.proxy.choice import LayerChooser
-from meshsleuth.sidecar.proxy.handler import Engine
-from meshsleuth.sidecar.recorder import Recorder
-from meshsleuth.sidecar.roster import Roster
+from meshsleuth.sidecar.protocols.selection import LayerSelector
+from meshsleuth.sidecar.proxy.connection_handler import Engine
+from meshsleuth.sidecar.recording.exception_reports import ExceptionReports
+from meshsleuth.sidecar.recording.outbox import Outbox
+from meshsleuth.sidecar.recording.recorder import Recorder
+from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 from meshsleuth.sidecar.settings import Port, Settings
+from meshsleuth.sidecar.shutdown.drain import deliver_last_bytes, drain_connections
 from meshsleuth.sidecar.supervision import Job, Supervisor
-from meshsleuth.sidecar.trace_ids import new_call_id
-from meshsleuth.sidecar.traffic import Traffic
-from meshsleuth.sidecar.uplink import Uplink
-from meshsleuth.sidecar.withdrawal import deliver_last_bytes, withdraw
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Sidecar:
         self._uplink = Uplink(settings.redis_url, self._heartbeat, self._outbox)
         self._sampler = Sampler(settings.service, self._outbox, lambda: self._uplink.clock_offset_s)
         self._sampler.on_sampled = self._uplink.report_now
-        self._traffic = Traffic(settings.service, self._outbox.boot, time.monotonic())
+        self._traffic = TrafficCounts(settings.service, self._outbox.boot, time.monotonic())
         self._policies, linker = Policies(), Linker()
         if settings.config:
             self._apply(settings.config)
@@ -95,7 +95,7 @@ class Sidecar:
             self._policies,
             linker,
             Recorder(self._outbox, self._traffic),
-            Exports(self._reports.take, self._sampler.add_own),
+            ExportReader(self._reports.take, self._sampler.add_own),
             Faults(self._uplink.claim),
             time.monotonic,
         )
@@ -119,10 +119,10 @@ class Sidecar:
             def supervised(jobs: dict[str, Job]) -> list[asyncio.Task[None]]:
                 return [group.create_task(self._supervisor.run(*job)) for job in jobs.items()]
 
-            chores, to_the_end = supervised(self._jobs()), supervised(self._lasting_jobs())
+            until_stop, to_the_end = supervised(self._jobs()), supervised(self._lasting_jobs())
             await self._stop.wait()
-            for chore in chores:
-                chore.cancel()
+            for job in until_stop:
+                job.cancel()
             await self._leave()
             sink.close()
             for job in to_the_end:
@@ -206,9 +206,9 @@ class Sidecar:
             self._reports.take(report)
 
     async def _listen(self, port: Port) -> None:
-        leg = Leg(port.callee is None, port.callee or self._settings.service, port.upstream)
+        route = Route(port.callee is None, port.callee or self._settings.service, port.upstream)
         try:
-            await self._engine.listen_at(port.listen, lambda _: leg, outbound=not leg.inbound)
+            await self._engine.listen_at(port.listen, lambda _: route, outbound=not route.inbound)
         except OSError as error:
             raise cannot_listen(port.listen, error) from None
 
@@ -244,7 +244,7 @@ class Sidecar:
         await self._uplink.sign_off()
         await self._jvms.confirm_rules()
         release = self._interceptor.redirects.release if self._interceptor else None
-        await withdraw(self._engine, self._monitor, release)
+        await drain_connections(self._engine, self._monitor, release)
 
 
 def _first_heartbeat(settings: Settings) -> Heartbeat:
@@ -267,8 +267,8 @@ def _measure(settings: Settings) -> Measure | None:
 
 
 def _engine(settings: Settings, monitor: Monitor) -> Engine:
-    engine = Engine(Master(None), LayerChooser(monitor))
-    engine.master.addons.add(engine.chooser)
+    engine = Engine(Master(None), LayerSelector(monitor))
+    engine.master.addons.add(engine.selector)
     if settings.addons:
         from meshsleuth.sidecar.proxy.addons import StockLayer
 

@@ -7,7 +7,7 @@ and the runtime makes the namespaces a good while before it runs the program in 
 import os
 from contextlib import suppress
 
-from meshsleuth.sidecar.metrics import process_index, procfs
+from meshsleuth.sidecar.procfs import proc_files, process_index
 
 
 class FirstProcesses:
@@ -32,7 +32,12 @@ def _led_by(name: str) -> set[str]:
     The runtime's helpers are in the container's cgroup too, but still in the host's network.
     """
     with suppress(OSError):
-        ids = procfs.read(int(name), "status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+        ids = (
+            proc_files.read(int(name), "status")
+            .partition(b"\nNSpid:")[2]
+            .partition(b"\n")[0]
+            .split()
+        )
         if ids[1:] == [b"1"]:
             return process_index.containers_of(int(name))
     return set()

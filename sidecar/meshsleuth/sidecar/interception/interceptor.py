@@ -10,8 +10,7 @@ from functools import partial
 from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.fleet.heartbeats import UNSEEN_SCAN_S, Heartbeat, Unseen
-from meshsleuth.sidecar.calls import Leg
-from meshsleuth.sidecar.exports import OTLP_INTAKE
+from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.interception.connections import direct_connections, open_endpoints
 from meshsleuth.sidecar.interception.interfaces import AddressChanges, read_interfaces
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
@@ -25,7 +24,8 @@ from meshsleuth.sidecar.interception.socket_table import (
     TcpSocket,
     tcp_sockets,
 )
-from meshsleuth.sidecar.proxy.handler import Engine
+from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE
+from meshsleuth.sidecar.proxy.connection_handler import Engine
 from meshsleuth.sidecar.proxy.sockets import receive_little
 from meshsleuth.sidecar.supervision import Job
 
@@ -80,7 +80,7 @@ class Interceptor:
     def stop_following(self) -> None:
         self._address_changes.close()
 
-    def _route(self, inbound: bool, sock: socket.socket) -> Leg | None:
+    def _route(self, inbound: bool, sock: socket.socket) -> Route | None:
         try:
             target = _original_destination(sock)
             peer = sock.getpeername()
@@ -93,13 +93,17 @@ class Interceptor:
             # With our own address, the client would get whatever the service grants to itself.
             mark = self.redirects.mark_for(peer[0])
             return (
-                Leg(True, self._heartbeat.service, target, peer[0], peer[1], mark) if mark else None
+                Route(True, self._heartbeat.service, target, peer[0], peer[1], mark)
+                if mark
+                else None
             )
         if target.port in OTLP_PORTS and is_loopback(target.host):
             # A collector of the container's own goes first.
             listening = {entry.local.port for entry in tcp_sockets(LISTENING)}
-            return Leg(False, OTLP_INTAKE, target if target.port in listening else self._collector)
-        return Leg(False, "", target, target.host)
+            return Route(
+                False, OTLP_INTAKE, target if target.port in listening else self._collector
+            )
+        return Route(False, "", target, target.host)
 
     def _follow_addresses(self) -> None:
         self.addresses, networks = read_interfaces()
@@ -122,8 +126,8 @@ class Interceptor:
                 self._note_unseen(new.__contains__)
             self.on_change()
 
-    def _on_connect_failed(self, leg: Leg) -> None:
-        if leg.inbound and time.monotonic() - self._scanned > _SHORTEST_SCAN_S:
+    def _on_connect_failed(self, route: Route) -> None:
+        if route.inbound and time.monotonic() - self._scanned > _SHORTEST_SCAN_S:
             self.redirects.forget_answers()
             self._scan_ports()
 

@@ -6,8 +6,8 @@ import re
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from meshsleuth.sidecar.metrics import procfs
-from meshsleuth.sidecar.metrics.foreign_root import open_regular
+from meshsleuth.sidecar.procfs import proc_files
+from meshsleuth.sidecar.procfs.foreign_root import open_regular
 
 _NAME = re.compile(r"/meshsleuth-(requests|replies)-\d+ \(deleted\)\Z")
 _MODES = {"requests": os.O_WRONLY, "replies": os.O_RDONLY}
@@ -58,7 +58,7 @@ class ChannelFiles:
         try:
             found = os.fstat(handle)
             is_named_so = _NAME.search(str(Path(f"/proc/self/fd/{handle}").readlink()))
-            if not is_named_so or found.st_nlink or found.st_uid != procfs.user_of(self._pid):
+            if not is_named_so or found.st_nlink or found.st_uid != proc_files.user_of(self._pid):
                 raise PermissionError(f"{link} is not a deleted file of the agent")
             return open_regular(handle, mode)
         finally:

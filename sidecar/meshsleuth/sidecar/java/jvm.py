@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from meshsleuth.contracts.injection_points import Listing, Point
 from meshsleuth.contracts.metrics.measurements import JvmMeasurements
-from meshsleuth.sidecar.faults import ActiveRule
+from meshsleuth.sidecar.faults.active_rules import ActiveRule
 from meshsleuth.sidecar.java.channel import Channel, Line
 from meshsleuth.sidecar.java.counters import Figures
-from meshsleuth.sidecar.metrics.rates import Rates
+from meshsleuth.sidecar.procfs.rates import Rates
 
 _THROW = _UNLIMITED = -1
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from meshsleuth.contracts.injection_points import Listing
 from meshsleuth.contracts.metrics.measurements import Measurements
-from meshsleuth.sidecar.faults import ActiveRule, Faults
+from meshsleuth.sidecar.faults.active_rules import ActiveRule, Faults
 from meshsleuth.sidecar.java.channel import Channel
 from meshsleuth.sidecar.java.jvm import Jvm
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from meshsleuth.contracts.metrics.measurements import MAX_JVMS, JvmMeasurements
 from meshsleuth.sidecar.java.channel_files import ChannelFiles
 from meshsleuth.sidecar.java.counters import figures_in
-from meshsleuth.sidecar.metrics import procfs
-from meshsleuth.sidecar.metrics.foreign_root import read_regular
+from meshsleuth.sidecar.procfs import proc_files
+from meshsleuth.sidecar.procfs.foreign_root import read_regular
 
 _THREADS_OF_ANY_JVM = 8
 """With this many it has loaded its library and made its counter file."""
@@ -32,7 +32,7 @@ class JvmReader:
         """With the name, since a start script becomes the JVM by `exec`."""
 
     def read(
-        self, processes: Sequence[procfs.ProcessUsage]
+        self, processes: Sequence[proc_files.ProcessUsage]
     ) -> tuple[list[JvmMeasurements], list[int]]:
         known, self._examined = self._examined, {}
         jvms: list[JvmMeasurements] = []
@@ -52,13 +52,13 @@ class JvmReader:
 
 def _examine(pid: int) -> _Found | None:
     with suppress(OSError):
-        if b"/libjvm.so" in (mapped := procfs.read(pid, "maps")):
+        if b"/libjvm.so" in (mapped := proc_files.read(pid, "maps")):
             counter_file = _COUNTER_FILE.search(mapped)
             return _Found(os.fsdecode(counter_file[1]) if counter_file else None, ChannelFiles(pid))
     return None
 
 
-def _measure(process: procfs.ProcessUsage, counter_file: str | None) -> JvmMeasurements:
+def _measure(process: proc_files.ProcessUsage, counter_file: str | None) -> JvmMeasurements:
     content = b""
     if counter_file:
         with suppress(OSError):

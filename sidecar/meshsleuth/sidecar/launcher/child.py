@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.launching.messages import Launch, Status
 from meshsleuth.sidecar import process
-from meshsleuth.sidecar.attacher_link import AttacherLink
+from meshsleuth.sidecar.control.attacher_link import AttacherLink
 from meshsleuth.sidecar.interception.firewalls import open_legacy_table_lists
 from meshsleuth.sidecar.launcher.privileges import keep_only_net_admin, set_process_name
 from meshsleuth.sidecar.settings import Settings

@@ -22,7 +22,11 @@ from meshsleuth.sidecar.policies import read_config
 logger = logging.getLogger(__name__)
 
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGCHLD}
-_USED_BY_SOME = ("encodings.idna", "meshsleuth.contracts.spans.otlp", "meshsleuth.sidecar.scraping")
+_USED_BY_SOME = (
+    "encodings.idna",
+    "meshsleuth.contracts.spans.otlp",
+    "meshsleuth.sidecar.metrics.prometheus_scraper",
+)
 """A sidecar imports these on first use, and would then have a copy of its own."""
 
 

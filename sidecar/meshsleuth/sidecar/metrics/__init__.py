@@ -1,1 +1,1 @@
-"""Measure a service: readers look at /proc, and the sampler turns what they read into samples."""
+"""Measure a service: readers take its measurements, and the sampler sends a sample each second."""

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from meshsleuth.contracts.metrics.measurements import JvmMeasurements, Measurements
 from meshsleuth.sidecar.java.reader import JvmReader
-from meshsleuth.sidecar.metrics import process_index, procfs
-from meshsleuth.sidecar.metrics.bounded_read import BoundedRead
-from meshsleuth.sidecar.metrics.cgroups import Cgroup
-from meshsleuth.sidecar.metrics.disk_usage import DiskUsage
-from meshsleuth.sidecar.metrics.process_sums import cpu_s_of, level_from, levels_of
+from meshsleuth.sidecar.procfs import proc_files, process_index
+from meshsleuth.sidecar.procfs.bounded_read import BoundedRead
+from meshsleuth.sidecar.procfs.cgroups import Cgroup
+from meshsleuth.sidecar.procfs.disk_usage import DiskUsage
+from meshsleuth.sidecar.procfs.process_sums import cpu_s_of, level_from, levels_of
 
 _READ_TIMEOUT_S = 0.5
 """A read takes about a millisecond, and the next is due in a second."""
@@ -63,7 +63,7 @@ class ContainerReader:
         if (memory_bytes := cgroup.memory_bytes()) is not None:
             measured.levels["memory_bytes"] = memory_bytes
         else:
-            measured.levels |= level_from("memory_bytes", procfs.private_bytes, processes)
+            measured.levels |= level_from("memory_bytes", proc_files.private_bytes, processes)
         if (disk_bytes := disk.latest_bytes()) is not None:
             measured.levels["disk_bytes"] = disk_bytes
         measured.jvms, descriptors = self._jvms.read(processes)
@@ -71,24 +71,24 @@ class ContainerReader:
 
     def _find_sources(self) -> _Sources | None:
         pid = self._pid
-        if not procfs.has_run_exec(pid):
+        if not proc_files.has_run_exec(pid):
             return None  # It is still the runtime's, and may yet change its cgroup and its mounts.
         if self._container_id in process_index.containers_of(pid):
             index, group = process_index.BY_CONTAINER, self._container_id
         else:
             # A rootless engine may make no cgroups.
             index, group = process_index.BY_MOUNT_NAMESPACE, process_index.mount_namespace_of(pid)
-            if group == process_index.mount_namespace_of(procfs.parent_of(pid)):
+            if group == process_index.mount_namespace_of(proc_files.parent_of(pid)):
                 return None  # The container has ended, and another process has its id.
-        mounts = procfs.mounts_of(pid)
+        mounts = proc_files.mounts_of(pid)
         disk = DiskUsage(pid, self._volumes, self._layer, mounts)
         return _Sources(index, group, Cgroup(self._container_id, pid, mounts), disk)
 
-    def _processes(self, sources: _Sources) -> list[procfs.ProcessUsage]:
+    def _processes(self, sources: _Sources) -> list[proc_files.ProcessUsage]:
         pids = sources.found_in.members(sources.group, time.monotonic())
         processes = []
         for pid in pids if self._pid in pids else ():
             with suppress(OSError):
-                processes.append(procfs.usage_of(pid))
+                processes.append(proc_files.usage_of(pid))
         # A process that has ended stays listed until it is reaped, with no memory.
         return processes if any(process.rss_bytes for process in processes) else []

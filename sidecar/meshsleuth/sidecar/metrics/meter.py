@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.jvms import Jvms
-from meshsleuth.sidecar.metrics.rates import Rates
+from meshsleuth.sidecar.procfs.rates import Rates
 
 _MEASURE_TIMEOUT_S = 2.0
 """The traffic's samples wait for the measurements."""

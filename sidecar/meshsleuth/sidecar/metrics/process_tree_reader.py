@@ -10,8 +10,8 @@ import psutil
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.reader import JvmReader
-from meshsleuth.sidecar.metrics.process_sums import cpu_s_of, level_from, levels_of
-from meshsleuth.sidecar.metrics.procfs import ProcessUsage, private_bytes, written_bytes
+from meshsleuth.sidecar.procfs.proc_files import ProcessUsage, private_bytes, written_bytes
+from meshsleuth.sidecar.procfs.process_sums import cpu_s_of, level_from, levels_of
 from meshsleuth.sidecar.supervision import Threads
 
 _READ_TIMEOUT_S = 60.0

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.sidecar.metrics.meter import Meter
-from meshsleuth.sidecar.outbox import Outbox
 from meshsleuth.sidecar.proxy.admission import Admission
+from meshsleuth.sidecar.recording.outbox import Outbox
+from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 from meshsleuth.sidecar.supervision import Threads
-from meshsleuth.sidecar.traffic import Traffic
 
 _SCRAPE_TIMEOUT_S = 10.0
 
@@ -22,7 +22,9 @@ class Sampler:
         self.on_sampled: Callable[[], None] = lambda: None
         self._scraping = Threads("the scraper", size=1, timeout_s=_SCRAPE_TIMEOUT_S)
 
-    async def sample(self, traffic: Traffic, meter: Meter | None, admission: Admission) -> None:
+    async def sample(
+        self, traffic: TrafficCounts, meter: Meter | None, admission: Admission
+    ) -> None:
         while True:
             await self.next_second()
             resources: dict[str, float] = {}
@@ -44,7 +46,7 @@ class Sampler:
             await self.next_second()
 
     async def _scrape_while(self, url: str, configured_url: Callable[[], str | None]) -> None:
-        from meshsleuth.sidecar.scraping import Scraper
+        from meshsleuth.sidecar.metrics.prometheus_scraper import Scraper
 
         scraper = Scraper(url)
         while configured_url() == url:

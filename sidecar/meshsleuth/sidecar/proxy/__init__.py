@@ -1,1 +1,1 @@
-"""The mitmproxy layers that carry bytes, and the connection handler that runs them."""
+"""The sockets: accept connections, and pass their bytes through the layers of `protocols/`."""

@@ -22,7 +22,7 @@ from mitmproxy.utils import asyncio_utils
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
-from meshsleuth.sidecar.trace_ids import MESH_HEADER
+from meshsleuth.sidecar.linking.trace_headers import MESH_HEADER
 
 _NEVER_S = 10 * 365 * 86400
 

@@ -18,9 +18,9 @@ from typing import Literal, Protocol
 from mitmproxy.connection import Connection
 from mitmproxy.proxy import events
 
+from meshsleuth.sidecar.protocols.commands import ConnectionBroken
 from meshsleuth.sidecar.proxy import sockets
 from meshsleuth.sidecar.proxy.poller import READ, WRITE, Poller
-from meshsleuth.sidecar.proxy.signals import ConnectionBroken
 
 _MAX_HELD_BYTES = 64 * 1024
 _READS_IN_A_ROW = 16

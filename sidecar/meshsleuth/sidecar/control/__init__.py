@@ -1,0 +1,1 @@
+"""A sidecar's links to the rest of meshsleuth: Redis, and the attacher."""

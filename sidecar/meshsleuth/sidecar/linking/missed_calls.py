@@ -1,0 +1,66 @@
+"""Which services each operation usually calls.
+
+A stopped container's name no longer resolves, and a closed port refuses by itself. Either way
+its callers fail with no connection for us to see, so the call that they could not make is
+inferred from what they did before.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
+from meshsleuth.sidecar.peers.roster import Roster
+
+_USUAL_SHARE = 0.1
+"""How often an operation must call a service for its failure to be put down to that service."""
+_HABITUAL_SHARE = 0.8
+"""The same for a request that passed: it got by without a call that it nearly always makes."""
+_MIN_REQUESTS_TO_MISS = 3
+_ENOUGH_REQUESTS = 20
+"""So many give a share to about 0.1. Up to then even a doubtful request is better than none."""
+
+
+class MissedCalls:
+    def __init__(self) -> None:
+        self._requests: Counter[str] = Counter()
+        self._calls: dict[str, Counter[Callee]] = defaultdict(Counter)
+        self._guessed_call_failed_at = -math.inf
+
+    def note_call(self, call: OpenCall) -> None:
+        if call.failed and call.link == "inferred":
+            self._guessed_call_failed_at = call.ended or call.started
+
+    def missed_calls(
+        self, request: OpenCall, failed: bool, roster: Roster
+    ) -> list[tuple[Callee, str]]:
+        """Return the calls that an outage kept this request from making, each with the cause."""
+        refused = not failed and (request.status or 200) >= 400
+        if refused or request.child_failed:
+            return []
+        missed = list(self._outages(request, failed, roster))
+        # A failed call that was linked to another request by a guess may have been this one's.
+        is_doubtful = (
+            request.started <= self._guessed_call_failed_at
+            and self._requests[request.operation] >= _ENOUGH_REQUESTS
+        )
+        if not (failed or missed or is_doubtful):
+            self._requests[request.operation] += 1
+            self._calls[request.operation].update((request.callees or {}).values())
+        return missed
+
+    def _outages(
+        self, request: OpenCall, failed: bool, roster: Roster
+    ) -> Iterator[tuple[Callee, str]]:
+        seen = self._requests[request.operation]
+        if not failed and seen < _MIN_REQUESTS_TO_MISS:
+            return
+        by_service: dict[str, Counter[Callee]] = defaultdict(Counter)
+        for callee, count in self._calls[request.operation].items():
+            if callee.service not in (request.callees or ()):
+                by_service[callee.service][callee] = count
+        for calls in by_service.values():
+            callee = calls.most_common(1)[0][0]
+            usual = calls.total() >= seen * (_USUAL_SHARE if failed else _HABITUAL_SHARE)
+            if usual and (cause := roster.outage(callee.service, callee.port)):
+                yield callee, cause

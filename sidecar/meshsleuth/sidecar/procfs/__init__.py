@@ -1,0 +1,1 @@
+"""Read a service's processes, cgroup and files from outside its container."""

@@ -1,0 +1,94 @@
+"""Choose the layer for a connection from its first bytes."""
+
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import NextLayer, NextLayerHook
+
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.protocols.commands import ConnectionBroken, UseStockLayer
+from meshsleuth.sidecar.protocols.contexts import SharedContext
+from meshsleuth.sidecar.protocols.duplex import Commands
+from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
+from meshsleuth.sidecar.protocols.http2.frames import PREFACE, is_greeting
+from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
+from meshsleuth.sidecar.protocols.relay import RelayLayer
+
+DETECTION_TIMEOUT_S = 0.25
+"""How long the first bytes may be ambiguous, and how long a refused client has to name its call."""
+
+_METHODS = (
+    b"GET POST PUT DELETE PATCH HEAD OPTIONS TRACE QUERY PURGE SEARCH REPORT LINK UNLINK "
+    b"COPY MOVE LOCK UNLOCK MKCOL PROPFIND PROPPATCH MERGE"
+).split()
+_TARGETS = (b"/", b"*", b"http://", b"https://")
+_HTTP1_OPENINGS = (b"CONNECT ", *(b"%b %b" % (m, target) for m in _METHODS for target in _TARGETS))
+_OPENINGS = (*_HTTP1_OPENINGS, PREFACE)
+
+
+class Undecided(NextLayer):
+    """mitmproxy's NextLayer, but a close or a server's greeting is kept for the chosen layer."""
+
+    def __init__(self, context: Context, route: Route, through_addons: bool) -> None:
+        super().__init__(context)
+        self.route = route
+        self.out_of_time = self.greeted = False
+        self._through_addons = through_addons
+        self._alarm_set = self._broken = False
+        self._ending: list[events.Event] = []
+
+    def handle_event(self, event: events.Event) -> Commands:
+        from_server = getattr(event, "connection", None) is self.context.server
+        if from_server and isinstance(event, events.DataReceived) and is_greeting(event.data):
+            # An HTTP/2 server may send its settings first. The client's first bytes still decide.
+            self.greeted = True
+            yield commands.SendData(self.context.client, event.data)
+            return
+        if isinstance(event, events.Wakeup):
+            self.out_of_time = True
+        elif isinstance(event, ConnectionBroken) and from_server:
+            # The request names the call that fails, so it goes first.
+            self._broken = True
+            self._ending.append(event)
+        else:
+            self.out_of_time |= not isinstance(event, events.DataReceived)
+            self.events.append(event)
+        yield NextLayerHook(self)
+        if self.layer is None:
+            if not self._alarm_set:
+                self._alarm_set = True
+                yield commands.RequestWakeup(DETECTION_TIMEOUT_S)
+            return
+        if self._through_addons and not self._broken and isinstance(self.layer, Http1Layer):
+            yield UseStockLayer()
+        if self._broken:
+            # So does the refusal before the client's close, which would pass for a goodbye.
+            self.events = [e for e in self.events if isinstance(e, events.DataReceived)]
+        for earlier in self.events + self._ending:
+            yield from self.layer.handle_event(earlier)
+
+
+class LayerSelector:
+    """The addon that takes the place of mitmproxy's own `NextLayer` addon."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def for_request(self, first_packet: bytes, route: Route) -> Http1Layer | None:
+        """Do what `next_layer` would for the usual first packet, at less cost. Or do nothing."""
+        if first_packet.startswith(_HTTP1_OPENINGS):
+            return Http1Layer(SharedContext(), route, self._monitor)
+        return None
+
+    def next_layer(self, choice: NextLayer) -> None:
+        if not isinstance(choice, Undecided):
+            return
+        opening = choice.data_client().lstrip(b"\r\n")
+        if choice.data_client().startswith(PREFACE):
+            choice.layer = Http2Layer(choice.context, choice.route, self._monitor, choice.greeted)
+        elif choice.data_server():
+            choice.layer = RelayLayer(choice.context, choice.route, self._monitor)
+        elif opening.startswith(_HTTP1_OPENINGS):
+            choice.layer = Http1Layer(choice.context, choice.route, self._monitor)
+        elif choice.out_of_time or not any(known.startswith(opening) for known in _OPENINGS):
+            choice.layer = RelayLayer(choice.context, choice.route, self._monitor)

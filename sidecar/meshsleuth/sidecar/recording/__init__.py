@@ -1,0 +1,1 @@
+"""Turn finished calls and exceptions into records, and queue them for Redis."""

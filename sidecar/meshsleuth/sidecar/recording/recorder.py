@@ -1,0 +1,107 @@
+"""Turn judged calls into records and traffic counts."""
+
+from meshsleuth.common.redaction import redact
+from meshsleuth.contracts.records import BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Alias, Call
+from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
+from meshsleuth.sidecar.linking.missed_calls import MissedCalls
+from meshsleuth.sidecar.linking.trace_headers import new_call_id, traceparent_parts
+from meshsleuth.sidecar.peers.roster import Roster
+from meshsleuth.sidecar.recording.outbox import Outbox
+from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
+from meshsleuth.sidecar.verdicts.oracle import Failure
+
+INHERITED_FLAGS = BACKGROUND | DETACHED
+
+
+class Recorder:
+    def __init__(self, outbox: Outbox, traffic: TrafficCounts) -> None:
+        self._outbox = outbox
+        self._traffic = traffic
+        self._missed_calls = MissedCalls()
+
+    def record(
+        self, call: OpenCall, failure: Failure | None, skipped: int, roster: Roster
+    ) -> Call | None:
+        assert call.ended is not None
+        duration_ms = (call.ended - call.started) * 1000
+        parent, call.failed = call.parent, failure is not None
+        # The linker remembers answered requests, which must not keep their messages alive.
+        call.request = call.response = call.parent = call.unfinished_body = None
+        if not (call.callee_has_sidecar or call.is_health_check):
+            self._traffic.count(call.route.service, call.failed, duration_ms)
+        if parent:
+            parent.child_failed |= call.failed
+            self._missed_calls.note_call(call)
+            parent.children += call.protocol == "tcp"
+        elif call.route.inbound and roster.directory.containers:
+            for callee, cause in self._missed_calls.missed_calls(call, call.failed, roster):
+                self._record_missed(call, callee, cause)
+        call.callees = None
+        if call.protocol == "tcp" and call.flags & PAIRED:
+            # No header ties this view to the caller's, so only the caller's counts, unless this
+            # one is needed as the entry of the calls that it caused.
+            if not call.children:
+                return None
+            call.flags &= ~PAIRED
+        span = None
+        if call.given_traceparent and not call.flags & PAIRED:
+            # The other end has no sidecar, and may report this call in its own spans.
+            trace, span = traceparent_parts(call.given_traceparent)
+            if trace != call.trace:
+                self._outbox.add(trace, Alias(trace))
+        given = call.carried_ids
+        aliases = given[:1] if given and given[0] != call.trace else ()
+        record = Call(
+            call.trace,
+            call.root,
+            call.id,
+            call.parent_id,
+            call.link,
+            call.flags,
+            call.route.service,
+            call.operation,
+            call.caller,
+            call.ended,
+            duration_ms,
+            call.status,
+            failure and failure.phase,
+            failure and failure.reason,
+            call.children,
+            (call.started - parent.started) * 1000 if parent else None,
+            (*aliases, call.own_trace) if call.own_trace else aliases,
+            skipped,
+            call.faults,
+            call.grpc_status,
+            call.request_bytes,
+            call.response_bytes,
+            span,
+        )
+        self.send(record)
+        return record
+
+    def send(self, record: Call) -> None:
+        if record.reason:
+            record.reason = redact(record.reason)
+        self._outbox.add(record.trace, record)
+
+    def _record_missed(self, request: OpenCall, callee: Callee, cause: str) -> None:
+        assert request.ended is not None
+        request.children += 1
+        if not request.is_health_check:
+            self._traffic.count(callee.service, True, None)
+        record = Call(
+            trace=request.trace,
+            root=request.root,
+            id=new_call_id(),
+            parent=request.id,
+            link="inferred",
+            flags=CALLER_VIEW | request.flags & INHERITED_FLAGS,
+            service=callee.service,
+            operation=callee.operation,
+            caller=request.route.service,
+            at_s=request.ended,
+            duration_ms=None,
+            phase="no_response",
+            reason=cause,
+        )
+        self.send(record)

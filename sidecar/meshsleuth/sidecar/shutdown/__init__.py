@@ -1,0 +1,1 @@
+"""Stop a sidecar without failing a request or losing a byte."""

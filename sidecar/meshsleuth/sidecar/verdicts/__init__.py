@@ -1,0 +1,1 @@
+"""Decide whether a call passed or failed: by its status, by users' checks, and by its wait."""

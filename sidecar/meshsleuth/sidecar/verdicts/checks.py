@@ -1,0 +1,226 @@
+"""The oracle's third phase: the checks in `meshsleuth.yaml`.
+
+A failure's reason quotes the check and never the message, because reasons are stored.
+"""
+
+import logging
+import re
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.config import Check
+from meshsleuth.contracts.records import CHECKED, OVERDUE
+from meshsleuth.sidecar.calls.open_call import Message, OpenCall
+from meshsleuth.sidecar.supervision import Threads
+from meshsleuth.sidecar.verdicts import state_probes
+from meshsleuth.sidecar.verdicts.check_inputs import (
+    CannotRunError,
+    View,
+    message_view,
+    request_view,
+)
+from meshsleuth.sidecar.verdicts.oracle import Failure
+
+logger = logging.getLogger(__name__)
+
+MAX_RUNNING = 64
+"""Calls that one check probes or judges in Python at once. Past this it is skipped, not queued."""
+_PYTHON_THREADS = 8
+_PYTHON_TIMEOUT_S = 5.0
+_SWITCH_INTERVAL_S = 0.0005
+_TOO_SLOW = "slower than"
+_NOT_THE_BODY = r"(?!\.(?:status|grpc_status|headers|method|path|params|query|duration_ms)\b)"
+
+
+class Judgement(NamedTuple):
+    failure: Failure | None
+    skipped: int
+
+
+def subject_of(check: Check) -> str:
+    return " ".join(filter(None, (check.service, check.operation)))
+
+
+class CompiledCheck:
+    def __init__(self, check: Check) -> None:
+        self.source = check
+        self.statuses = frozenset(check.status or ())
+        self._holds = jmespath.compile(check.holds) if check.holds else None
+        self._validator = _validator(check.json_schema) if check.json_schema else None
+        self.function = _load_function(check.python) if check.python else None
+        self.threads = Threads("check", size=_PYTHON_THREADS, timeout_s=_PYTHON_TIMEOUT_S)
+        self.prober = state_probes.Prober(at_once=MAX_RUNNING)
+        self.running = 0
+        self.waits = bool(check.state or check.python)
+        self.reads_request = self._reads("request")
+        self.reads_response = self._reads("response") or self._validator is not None
+
+    def _reads(self, side: str) -> bool:
+        expressions = f"{self.source.holds} {self.source.state}"
+        return bool(self.function or re.search(rf"\b{side}\b{_NOT_THE_BODY}", expressions))
+
+    def problem(self, scope: View) -> str | None:
+        """Apply every part but the Python function."""
+        request, response = scope["request"], scope["response"]
+        limit_s = self.source.max_latency
+        if limit_s and response["duration_ms"] > limit_s * 1000:
+            return f"{_TOO_SLOW} {limit_s * 1000:g} ms"
+        if (self.reads_request and "body" not in request) or (
+            self.reads_response and "body" not in response
+        ):
+            raise CannotRunError
+        has_content = (response["status"] or 0) // 100 == 2 and response["status"] != 204
+        if self._validator and has_content and request["method"] != "HEAD":
+            try:
+                error = next(self._validator.iter_errors(response["body"]), None)
+            except Exception:  # A reference that leads nowhere, or a body nested too deeply.
+                raise CannotRunError from None
+            if error:
+                return f"the body breaks the schema at /{'/'.join(map(str, error.schema_path))}"
+        if self._holds:
+            try:
+                holds = self._holds.search(scope) is True
+            except (JMESPathError, TypeError, ValueError):
+                holds = False
+            if not holds:
+                return f"does not hold: {self.source.holds}"
+        return None
+
+    def failure(self, call: OpenCall, problem: str) -> Failure:
+        call.flags |= OVERDUE if problem.startswith(_TOO_SLOW) else 0
+        return Failure("content", f"{self.source.name}: {problem}" if self.source.name else problem)
+
+
+class Checker:
+    """The checks on one service."""
+
+    def __init__(
+        self, checks: Sequence[Check], clock: Callable[[], float], matched: dict[str, bool]
+    ) -> None:
+        """`matched` gets a True for the subject of each check that meets a call."""
+        self._matched = matched
+        self._checks = [CompiledCheck(check) for check in checks]
+        self._by_operation: dict[str, tuple[CompiledCheck, ...]] = {}
+        self._writes = state_probes.WriteLog(clock)
+        self._probes_state = any(check.state for check in checks)
+        self._warned: set[CompiledCheck] = set()
+
+    def prepare(self, call: OpenCall) -> None:
+        """Tell the protocol layer what to keep of this call."""
+        if call.operation not in self._by_operation:
+            self._by_operation[call.operation] = tuple(
+                check for check in self._checks if check.source.operation in (None, call.operation)
+            )
+            for check in self._by_operation[call.operation]:
+                self._matched[subject_of(check.source)] = True
+        if checks := self._by_operation[call.operation]:
+            call.checker, call.checks = self, checks
+            call.request = Message(any(check.reads_request for check in checks))
+            call.response = Message(any(check.reads_response for check in checks))
+            call.flags |= CHECKED if call.response.body is not None else 0
+        if self._probes_state:
+            self._writes.note(call)
+
+    def scope_of(self, call: OpenCall, duration_ms: float) -> View:
+        assert call.request
+        assert call.response
+        response = {
+            "status": call.status,
+            "grpc_status": call.grpc_status,
+            "duration_ms": duration_ms,
+        }
+        return {
+            "request": request_view(call, call.request),
+            "response": response | message_view(call.response),
+        }
+
+    def judge_now(self, call: OpenCall, scope: View) -> Judgement:
+        skipped = 0
+        for check in call.checks:
+            try:
+                if not check.waits and (problem := check.problem(scope)):
+                    return Judgement(check.failure(call, problem), skipped)
+            except Exception as error:
+                self._note_skip(check, error)
+                skipped += 1
+        return Judgement(None, skipped)
+
+    async def judge_later(self, call: OpenCall, scope: View, skipped: int) -> Judgement:
+        # Probes first: the response is held back until they have seen the state.
+        waiting = (check for check in call.checks if check.waits)
+        for check in sorted(waiting, key=lambda check: not check.source.state):
+            check.running += 1
+            try:
+                if check.running > MAX_RUNNING:
+                    raise CannotRunError
+                if problem := await self._run(check, call, scope):
+                    return Judgement(check.failure(call, problem), skipped)
+            except Exception as error:
+                self._note_skip(check, error)
+                skipped += 1
+            finally:
+                check.running -= 1
+        return Judgement(None, skipped)
+
+    def _note_skip(self, check: CompiledCheck, error: Exception) -> None:
+        """Whatever a check raises costs its verdict, and never the call."""
+        if not isinstance(error, CannotRunError) and check not in self._warned:
+            self._warned.add(check)
+            message = "The check on %s could not run, and counts as skipped."
+            logger.error(message, subject_of(check.source), exc_info=error)
+
+    async def _run(self, check: CompiledCheck, call: OpenCall, scope: View) -> str | None:
+        if not check.source.state:
+            return check.problem(scope) or await self._call_function(check, scope)
+        path, values = state_probes.fill_in(check.source.state, scope)
+        state = await check.prober.get(call.route.upstream, path, scope["request"]["headers"])
+        scope = {**scope, "state": state}
+        problem = check.problem(scope) or await self._call_function(check, scope)
+        if problem and self._writes.raced(call, values):
+            raise CannotRunError
+        return problem
+
+    async def _call_function(self, check: CompiledCheck, scope: View) -> str | None:
+        if check.function is None:
+            return None
+        name = str(check.source.python).rpartition(":")[2]
+        return await check.threads.run(partial(_problem_found_by, check.function, name, scope))
+
+
+def _problem_found_by(function: Callable[..., object], name: str, scope: View) -> str | None:
+    try:
+        result = function(*scope.values())
+    except AssertionError:
+        return f"an assertion failed in {name}()"
+    return None if result is None or result else f"{name}() returned {result!r}"
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    # With an empty registry, a `$ref` is never fetched over the network.
+    return validator_for(schema)(schema, registry=Registry())
+
+
+_run_file = cache(runpy.run_path)
+
+
+def _load_function(reference: str) -> Callable[..., object]:
+    file, _, name = reference.rpartition(":")
+    try:
+        function: object = _run_file(file).get(name)
+    except Exception as error:
+        raise UserError(f"{file}: cannot load this check: {error!r}. Mend the file.") from None
+    if not callable(function):
+        raise UserError(f"{file} has no function {name}. Check 'python' in the configuration.")
+    # Forwarding waits this long for a busy check's thread, several times in each request.
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    return function

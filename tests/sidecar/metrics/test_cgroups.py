@@ -1,0 +1,41 @@
+"""Layouts that one machine cannot all have: a controller is in version 1 or in 2, never both."""
+
+import os
+
+import pytest
+
+from meshsleuth.sidecar.procfs.cgroups import Cgroup
+from meshsleuth.sidecar.procfs.proc_files import parse_mounts
+
+ID = "c0ffee00" * 8
+V1_FILES = {
+    "cpuacct.usage": "2500000000\n",
+    "memory.usage_in_bytes": "9000\n",
+    "memory.stat": "cache 5000\ninactive_file 1\ntotal_inactive_file 4000\n",
+}
+V2_CPU = {"cpu.stat": "usage_usec 2500000\nuser_usec 2000000\n"}
+V2_FILES = V2_CPU | {
+    "memory.current": "9000\n",
+    "memory.stat": "anon 3000\ninactive_anon 7\ninactive_file 4000\nactive_file 1000\n",
+}
+V1, V2 = "cgroup cgroup rw,cpu,cpuacct,memory", "cgroup2 cgroup rw,nsdelegate"
+
+
+@pytest.mark.parametrize(
+    ("root", "source", "files", "expected"),
+    [
+        pytest.param(f"/docker/{ID}", V1, V1_FILES, (2.5, 5000), id="v1"),
+        pytest.param(f"/../docker-{ID}.scope", V2, V2_FILES, (2.5, 5000), id="v2"),
+        pytest.param(f"/../{ID}", V2, V2_CPU, (2.5, None), id="v2-with-no-controllers"),
+        pytest.param("/../..", V2, V2_FILES, (None, None), id="the-whole-hosts"),
+        pytest.param(f"/{ID}", V1, dict.fromkeys(V1_FILES, "?"), (None, None), id="garbled"),
+    ],
+)
+def test_cpu_and_memory_are_the_containers_or_unknown(tmp_path, root, source, files, expected):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    mounts = parse_mounts(f"31 30 0:27 {root} {tmp_path} ro,nosuid shared:9 - {source}\n".encode())
+
+    cgroup = Cgroup(ID, os.getpid(), mounts)
+
+    assert (cgroup.cpu_s(), cgroup.memory_bytes()) == expected
