@@ -27,7 +27,7 @@ from redis import Redis
 from benchmarks.proxies import cpu_seconds
 from meshsleuth.contracts.records import FORMAT, Batch, encode_batch
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
-from tests.dashboard.traffic import request_to_forty_services
+from tests.diagnoser.dashboard.traffic import request_to_forty_services
 from tests.diagnoser.records import records_of
 from tests.harness import Mesh, fetch
 

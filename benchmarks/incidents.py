@@ -15,8 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.scoring import hit
-from meshsleuth.diagnoser.ranking import Question
-from meshsleuth.diagnoser.tallies import tally_of
+from meshsleuth.diagnoser.counts.tallies import tally_of
+from meshsleuth.diagnoser.ranking.scoring import Question
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces, read_traces
 from tests.harness import MESHSLEUTH, run_cli
 

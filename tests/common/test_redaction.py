@@ -10,6 +10,7 @@ from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.exception_reports import Report, storable_reason
 from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.contracts.naming import OperationNamer, without_ids
+from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 
 URL_SAFE = f"{string.ascii_letters}{string.digits}-_"
 TOKEN = "kXq9TzbW3mPfLr7VdY2hNc"
@@ -162,7 +163,7 @@ def test_an_ordinary_segment_survives(segment):
 
 
 def test_other_names_from_traffic_hold_no_token():
-    metrics, hosts = OwnMetrics(), OutsideHosts()
+    metrics, hosts = OwnMetrics(), ExternalHosts()
     metrics.add(f"logins.{TOKEN}", 1)
     first, second = (hosts.name("10.0.0.1", f"{TOKEN}{n}.hooks.test".encode()) for n in "12")
 

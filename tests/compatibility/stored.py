@@ -20,13 +20,12 @@ from meshsleuth.contracts.records import FORMAT, Amendment, Batch, encode_batch
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS, PARTITIONS, partition_of
 from meshsleuth.diagnoser.api.app import make_app
-from meshsleuth.diagnoser.api.guard import guard
 from meshsleuth.diagnoser.ingest.partition import Partition
 from tests.campaigns.plans import client_of, run_plan, write_plan
 from tests.chain import running_chain
+from tests.diagnoser.otlp_intake.traced import traced_service
 from tests.harness import TOKEN, Mesh, eventually, fetch, listens, new_trace, require, run_cli
 from tests.servers import planned
-from tests.telemetry.traced import traced_service
 
 QUESTIONS = [
     *("ranking?method=ochiai", "topology", "matrix?format=json", "transactions?limit=12", "runs"),
@@ -48,7 +47,7 @@ def ask_redis(dump, folder, now_s, questions):
                 partition = await Partition.acquire(redis, number, "w", "fence", reclaim=False)
                 while await partition.step():
                     pass
-            app = make_app(redis, guard(TOKEN, "127.0.0.1", ()))
+            app = make_app(redis, TOKEN, "127.0.0.1", ())
             async with TestClient(TestServer(app)) as client:
                 return {q: await (await client.get(f"/api/v1/{q}")).json() for q in questions}
 

@@ -12,8 +12,8 @@ import typer
 from meshsleuth.campaigns import plugins
 from meshsleuth.campaigns.api import server
 from meshsleuth.cli.main import app
+from meshsleuth.common.web.openapi import openapi_document
 from meshsleuth.diagnoser.api.app import ROUTES
-from meshsleuth.diagnoser.api.openapi import openapi_document
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 DEMAND = " (required)"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from meshsleuth.contracts.redis.keys import WORKERS
+from meshsleuth.contracts.redis.keys import CONSUMERS
 from tests.harness import eventually, fetch, new_trace, run_cli
 from tests.stacks import Stack, docker, nftables_tables, started_at
 
@@ -112,7 +112,7 @@ def test_expose_opens_otlp_and_nothing_else_and_workers_share_the_reading(tmp_pa
         assert stack.transaction(trace)["calls"][0]["operation"] == "job"
         (redis,), socket = stack.ours("redis"), "/run/meshsleuth/redis.sock"
         eventually(
-            lambda: docker("exec", redis, "redis-cli", "-s", socket, "zcard", WORKERS) == "2"
+            lambda: docker("exec", redis, "redis-cli", "-s", socket, "zcard", CONSUMERS) == "2"
         )
         joined = stack.inspect_ours()
         network = f"{stack.name}_default"

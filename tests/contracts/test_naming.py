@@ -5,7 +5,7 @@ import pytest
 
 from meshsleuth.contracts.naming import OperationNamer, Renaming, path_parameters
 from meshsleuth.contracts.naming.spelling import MAX_OPERATIONS
-from meshsleuth.diagnoser.renames import Renames
+from meshsleuth.diagnoser.storage.renames import Renames
 
 
 @pytest.mark.parametrize(

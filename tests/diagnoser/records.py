@@ -5,9 +5,9 @@ from itertools import count
 from types import SimpleNamespace
 
 from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Call
-from meshsleuth.diagnoser.tallies import tally_of
+from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces
-from meshsleuth.diagnoser.transactions import assemble
+from meshsleuth.diagnoser.transactions.assembly import assemble
 
 _numbers = count(1)
 

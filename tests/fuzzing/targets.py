@@ -19,10 +19,10 @@ from meshsleuth.contracts.naming import OperationNamer
 from meshsleuth.contracts.naming.spelling import operation_name
 from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Amendment, Call, Span, Spans
 from meshsleuth.contracts.spans import otlp
-from meshsleuth.diagnoser.tallies import tally_of
-from meshsleuth.diagnoser.telemetry.transaction_spans import spans_of
+from meshsleuth.diagnoser.counts.tallies import tally_of
+from meshsleuth.diagnoser.export.transaction_spans import spans_of
 from meshsleuth.diagnoser.trace_files.diagnosis import read_traces
-from meshsleuth.diagnoser.transactions import assemble
+from meshsleuth.diagnoser.transactions.assembly import assemble
 from meshsleuth.sidecar.java.counters import figures_in
 from meshsleuth.sidecar.linking import trace_headers
 from meshsleuth.sidecar.protocols.http2.frames import PREFACE, literal, make_frame

@@ -34,10 +34,10 @@ def diagnose(
 
     Example: meshsleuth diagnose incident.json --baseline yesterday.json --by service
     """
-    from meshsleuth.diagnoser.ranking import Question
-    from meshsleuth.diagnoser.renames import Renames
+    from meshsleuth.diagnoser.counts.tallies import tally_of
+    from meshsleuth.diagnoser.ranking.scoring import Question
     from meshsleuth.diagnoser.spans.naming import SpanNamer
-    from meshsleuth.diagnoser.tallies import tally_of
+    from meshsleuth.diagnoser.storage.renames import Renames
     from meshsleuth.diagnoser.trace_files.diagnosis import diagnose_traces
 
     # Millions of objects and no cycles: collections would only make the time grow faster.

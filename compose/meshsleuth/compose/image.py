@@ -69,7 +69,7 @@ def _build_context() -> dict[str, bytes]:
     lines = (recipe / ".dockerignore").read_text().splitlines()
     ignored = PatternMatcher([line for line in lines if not line.startswith("#")])
     for portion in map(Path, meshsleuth.__path__):
-        for path in (*portion.rglob("*.py"), *portion.glob("diagnoser/dashboard/*.*")):
+        for path in (*portion.rglob("*.py"), *portion.glob("diagnoser/dashboard/**/*.*")):
             module = path.relative_to(portion)
             name_in_checkout = f"{module.parts[0]}/meshsleuth/{module.as_posix()}"
             if not ignored.matches(name_in_checkout):  # type: ignore[arg-type]

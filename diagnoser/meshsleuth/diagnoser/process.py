@@ -20,20 +20,19 @@ from redis.exceptions import BusyLoadingError, ResponseError
 from meshsleuth.common.addresses import Address, cannot_listen
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.web.problems import MAX_BODY_BYTES
 from meshsleuth.contracts.records import FORMAT
 from meshsleuth.contracts.redis import keys, store
 from meshsleuth.contracts.redis.errors import explain, public_url
 from meshsleuth.diagnoser.api.app import make_app, make_intake_app
-from meshsleuth.diagnoser.api.guard import guard
-from meshsleuth.diagnoser.api.problems import MAX_BODY_BYTES
-from meshsleuth.diagnoser.api.telemetry import FIGURES, INTAKE
-from meshsleuth.diagnoser.ingest.worker import Worker
-from meshsleuth.diagnoser.telemetry.destinations import protocol_for
-from meshsleuth.diagnoser.telemetry.figures import Figures
+from meshsleuth.diagnoser.api.routes.telemetry import GAUGES, INTAKE
+from meshsleuth.diagnoser.export.destinations import protocol_for
+from meshsleuth.diagnoser.export.gauges import Gauges
+from meshsleuth.diagnoser.ingest.consumer import Consumer
 
 logger = logging.getLogger(__name__)
 
-_REDIS_PATIENCE_S = 3.0
+_REDIS_TIMEOUT_S = 3.0
 _OLDEST_REDIS = (6, 2)
 """The first that can trim a stream up to an id."""
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -55,11 +54,11 @@ def run(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     async with aclosing(store.connect(settings.redis_url)) as redis:
         await _check_store(redis, settings.redis_url)
-        app = make_app(redis, guard(ensure_token(), settings.published_on, settings.allowed_hosts))
+        app = make_app(redis, ensure_token(), settings.published_on, settings.allowed_hosts)
         # Holding the port shows that no other live worker has this name.
-        worker = Worker(redis, settings.redis_url, f"{socket.gethostname()}/{settings.listen}")
+        consumer = Consumer(redis, settings.redis_url, f"{socket.gethostname()}/{settings.listen}")
         async with _listening(app, settings.listen):
-            work = [*_exports(worker, app[FIGURES]), worker.run()]
+            work = [*_exports(consumer, app[GAUGES]), consumer.run()]
             gc.freeze()
             # Open transactions live for a minute and hold no cycles, so collecting often is waste.
             gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
@@ -69,7 +68,7 @@ async def _serve(settings: Settings) -> None:
 
 def run_intake(redis_url: str, http: Address, grpc: Address) -> None:
     """Serve OTLP and `/metrics`, and nothing else, to a network that has no token."""
-    from meshsleuth.diagnoser.telemetry.grpc_intake import start_grpc_intake
+    from meshsleuth.diagnoser.otlp_intake.grpc_server import start_grpc_intake
 
     async def serve() -> None:
         async with aclosing(store.connect(redis_url)) as redis:
@@ -82,16 +81,16 @@ def run_intake(redis_url: str, http: Address, grpc: Address) -> None:
     uvloop.run(serve())
 
 
-def _exports(worker: Worker, figures: Figures) -> list[Coroutine[Any, Any, None]]:
-    for_spans, for_figures = protocol_for("TRACES"), protocol_for("METRICS")
-    if not (for_spans or for_figures):
+def _exports(consumer: Consumer, gauges: Gauges) -> list[Coroutine[Any, Any, None]]:
+    for_spans, for_gauges = protocol_for("TRACES"), protocol_for("METRICS")
+    if not (for_spans or for_gauges):
         return []
-    from meshsleuth.diagnoser.telemetry.exporting import SpanExport, export_figures
+    from meshsleuth.diagnoser.export.otlp_exporter import SpanExport, export_gauges
 
-    work = [export_figures(for_figures, figures, lambda: worker.leads)] if for_figures else []
+    work = [export_gauges(for_gauges, gauges, lambda: consumer.leads)] if for_gauges else []
     if for_spans:
         spans = SpanExport(for_spans)
-        worker.on_counted = spans.offer
+        consumer.on_counted = spans.offer
         work.append(spans.run())
     return work
 
@@ -121,7 +120,7 @@ async def _until_stopped(work: Sequence[Coroutine[Any, Any, None]]) -> None:
 
 async def _check_store(redis: Redis, url: str) -> None:
     """Wait a moment for a Redis that starts beside us, and refuse data from a later version."""
-    give_up = time.monotonic() + _REDIS_PATIENCE_S
+    give_up = time.monotonic() + _REDIS_TIMEOUT_S
     while True:
         try:
             # Read first, because a full Redis refuses the write and only we can make room.

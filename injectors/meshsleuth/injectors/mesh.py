@@ -8,7 +8,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.common.validation import first_problem
 from meshsleuth.common.yaml_models import Pause, Section
 from meshsleuth.contracts.faults.rules import Kind
-from meshsleuth.diagnoser.fault_specs import MAX_TTL_S, FaultSpec
+from meshsleuth.diagnoser.control.fault_specs import MAX_TTL_S, FaultSpec
 from meshsleuth.injectors.base import Effect, Injection, Injector
 
 

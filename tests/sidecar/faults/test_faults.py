@@ -11,8 +11,8 @@ from aiohttp import web
 
 from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.contracts.redis import store
-from meshsleuth.diagnoser.fault_control import FaultControl
-from meshsleuth.diagnoser.fault_specs import Fault
+from meshsleuth.diagnoser.control.fault_specs import Fault
+from meshsleuth.diagnoser.control.faults import FaultControl
 from meshsleuth.sidecar.faults.active_rules import ActiveRule
 from tests.harness import eventually, fetch, new_trace
 from tests.servers import App, connect, planned, read_until

@@ -9,7 +9,7 @@ from meshsleuth.campaigns.detached import start_campaign
 from meshsleuth.campaigns.recovery import Undone, recover
 from meshsleuth.campaigns.reports import FORMATS, FormatName
 from meshsleuth.campaigns.results import Campaign, CampaignSummary
-from meshsleuth.diagnoser.api.routing import Input, Page, Route
+from meshsleuth.common.web.routing import Input, Page, Route
 
 
 class NewCampaign(Input):

@@ -10,7 +10,7 @@ from meshsleuth.campaigns.offers import plan_schema
 from meshsleuth.campaigns.plan_source import PlanSource
 from meshsleuth.campaigns.preparation import Validity, validate
 from meshsleuth.campaigns.stored_plans import PLANS, StoredPlan, add_plan
-from meshsleuth.diagnoser.api.routing import Input, Page, Route
+from meshsleuth.common.web.routing import Input, Page, Route
 
 _PLAN_TYPES = ("application/yaml", "application/json")
 

@@ -6,7 +6,7 @@ from meshsleuth.campaigns import offers
 from meshsleuth.campaigns.api.threads import PLACE, in_thread
 from meshsleuth.campaigns.offers import InjectorInfo, Target, TargetType
 from meshsleuth.campaigns.workers import WORKERS, NewWorker, Worker, add_worker
-from meshsleuth.diagnoser.api.routing import Input, Page, Route
+from meshsleuth.common.web.routing import Input, Page, Route
 
 
 class TargetsQuery(Input):

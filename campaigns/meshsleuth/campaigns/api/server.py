@@ -9,9 +9,9 @@ from meshsleuth.campaigns.api.threads import PLACE
 from meshsleuth.campaigns.preparation import Place
 from meshsleuth.common.addresses import Address, cannot_listen
 from meshsleuth.common.api_token import ensure_token
-from meshsleuth.diagnoser.api.guard import guard
-from meshsleuth.diagnoser.api.openapi import self_description
-from meshsleuth.diagnoser.api.routing import Route, application
+from meshsleuth.common.web.auth import guard
+from meshsleuth.common.web.openapi import self_description
+from meshsleuth.common.web.routing import Route, application
 
 ROUTES: list[Route] = [*plans.ROUTES, *campaigns.ROUTES, *resources.ROUTES]
 ROUTES += self_description("meshsleuth campaigns", ROUTES)

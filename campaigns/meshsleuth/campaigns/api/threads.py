@@ -9,7 +9,7 @@ from meshsleuth.campaigns.archive import BusyError
 from meshsleuth.campaigns.preparation import Place
 from meshsleuth.campaigns.shelf import NotFoundError
 from meshsleuth.common.errors import UserError
-from meshsleuth.diagnoser.api.problems import ProblemError
+from meshsleuth.common.web.problems import ProblemError
 
 PLACE = web.AppKey("place", Place)
 _STATUSES: dict[type[UserError], int] = {NotFoundError: 404, BusyError: 409}

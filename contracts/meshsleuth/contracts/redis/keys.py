@@ -24,7 +24,7 @@ DIRECTORY: Final = f"{_CONTROL}:directory"
 ATTACHER_ALIVE: Final = f"{_CONTROL}:attacher-alive"
 RENAMES: Final = f"{_CONTROL}:renames"
 """From `SERVICE OPERATION` to the name that the operation has had since a segment collapsed."""
-WORKERS: Final = f"{_CONTROL}:workers"
+CONSUMERS: Final = f"{_CONTROL}:workers"
 BUILDS: Final = f"{_CONTROL}:builds"
 CAMPAIGNS: Final = f"{_CONTROL}:campaigns"
 CAMPAIGN_RESULTS: Final = f"{_CONTROL}:campaign-results"
@@ -80,7 +80,7 @@ class PartitionKeys:
     def samples(self, service: str) -> str:
         return f"{self._prefix}:samples:{service}"
 
-    def shelf(self, name: str) -> str:
+    def index(self, name: str) -> str:
         return f"{self._prefix}:shelf:{name}"
 
 

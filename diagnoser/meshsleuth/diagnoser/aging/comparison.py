@@ -16,9 +16,9 @@ from scipy.special import bdtr, stdtrit
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.run_files import RunFile, ServiceTrace
+from meshsleuth.diagnoser.aging.growth import Array, Curve, curve_of, duration_s, served
 from meshsleuth.diagnoser.aging.result import Aging, Row, Verdict
-from meshsleuth.diagnoser.aging.sizes import Sizes, sizes_of
-from meshsleuth.diagnoser.aging.traces import Array, Curve, curve_of, duration_s, served
+from meshsleuth.diagnoser.aging.thresholds import Sizes, sizes_of
 
 MIN_RUNS, MIN_POINTS, MIN_REQUESTS = 2, 5, 50
 _CONFIDENCE, _POWER = 0.99, 0.8

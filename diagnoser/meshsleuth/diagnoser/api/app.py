@@ -1,41 +1,43 @@
 """The routes, put together."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from aiohttp import web
-from aiohttp.typedefs import Middleware
 from pydantic import Field
 from redis.asyncio import Redis
 
+from meshsleuth.common.web.auth import guard
+from meshsleuth.common.web.openapi import Health, self_description
+from meshsleuth.common.web.problems import ProblemError
+from meshsleuth.common.web.routing import Route, application
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
-from meshsleuth.diagnoser.analyst import Analyst
-from meshsleuth.diagnoser.api import (
-    amendments,
+from meshsleuth.diagnoser.analysis_pool import AnalysisPool
+from meshsleuth.diagnoser.api import response_cache
+from meshsleuth.diagnoser.api.routes import (
+    aging,
     campaigns,
     dashboard,
     faults,
-    impacts,
+    impact,
     logins,
     matrix,
     overview,
     points,
-    rankings,
-    runs,
+    ranking,
     series,
     services,
-    shared_answers,
     telemetry,
     transactions,
+    verdicts,
 )
-from meshsleuth.diagnoser.api.openapi import Health, self_description
-from meshsleuth.diagnoser.api.problems import ProblemError
-from meshsleuth.diagnoser.api.routing import Route, application
-from meshsleuth.diagnoser.api.state import ANALYST, REDIS
-from meshsleuth.diagnoser.api.windows import as_moment
-from meshsleuth.diagnoser.fault_control import FaultControl
-from meshsleuth.diagnoser.telemetry.figures import Figures
-from meshsleuth.diagnoser.telemetry.intake import Intake
+from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, REDIS
+from meshsleuth.diagnoser.api.unavailable import as_unavailable
+from meshsleuth.diagnoser.api.window_query import as_moment
+from meshsleuth.diagnoser.control.faults import FaultControl
+from meshsleuth.diagnoser.export.gauges import Gauges
+from meshsleuth.diagnoser.otlp_intake.converter import Intake
 
 
 class Readiness(Health):
@@ -60,39 +62,42 @@ ROUTES = [
     *overview.ROUTES,
     *campaigns.ROUTES,
     Route("GET", "/readyz", get_readiness, Readiness),
-    *rankings.ROUTES,
+    *ranking.ROUTES,
     *matrix.ROUTES,
     *services.ROUTES,
     *series.ROUTES,
     *transactions.ROUTES,
     *faults.ROUTES,
     *points.ROUTES,
-    *amendments.ROUTES,
+    *verdicts.ROUTES,
     *telemetry.ROUTES,
-    *impacts.ROUTES,
-    *runs.ROUTES,
+    *impact.ROUTES,
+    *aging.ROUTES,
 ]
 ROUTES += self_description("meshsleuth", ROUTES)
 
 
-def make_app(redis: Redis, guard: Middleware) -> web.Application:
-    app = application(ROUTES, guard)
-    app.middlewares.append(shared_answers.sharing())
+def make_app(
+    redis: Redis, token: str, published_on: str, allowed_hosts: Sequence[str]
+) -> web.Application:
+    auth = guard(token, published_on, allowed_hosts, logins.is_allowed_for_browser)
+    app = application(ROUTES, as_unavailable, auth)
+    app.middlewares.append(response_cache.response_cache_middleware())
     app[REDIS] = redis
     app[faults.CONTROL] = FaultControl(redis)
-    _add_telemetry(app, Intake(redis), Figures(redis))
-    app[ANALYST] = Analyst()
+    _add_telemetry(app, Intake(redis), Gauges(redis))
+    app[ANALYSIS_POOL] = AnalysisPool()
     return app
 
 
 def make_intake_app(redis: Redis) -> web.Application:
     routes = list(telemetry.ROUTES)
     routes += self_description("meshsleuth intake", routes)
-    app = application(routes)
-    _add_telemetry(app, Intake(redis, behind_sidecars=True), Figures(redis))
+    app = application(routes, as_unavailable)
+    _add_telemetry(app, Intake(redis, behind_sidecars=True), Gauges(redis))
     return app
 
 
-def _add_telemetry(app: web.Application, intake: Intake, figures: Figures) -> None:
+def _add_telemetry(app: web.Application, intake: Intake, gauges: Gauges) -> None:
     app.middlewares.insert(0, telemetry.as_statuses)
-    app[telemetry.INTAKE], app[telemetry.FIGURES] = intake, figures
+    app[telemetry.INTAKE], app[telemetry.GAUGES] = intake, gauges

@@ -3,7 +3,7 @@
 from aiohttp import web
 from redis.asyncio import Redis
 
-from meshsleuth.diagnoser.analyst import Analyst
+from meshsleuth.diagnoser.analysis_pool import AnalysisPool
 
 REDIS = web.AppKey("redis", Redis)
-ANALYST = web.AppKey("analyst", Analyst)
+ANALYSIS_POOL = web.AppKey("analyst", AnalysisPool)

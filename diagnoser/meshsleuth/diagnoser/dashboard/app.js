@@ -1,19 +1,19 @@
 // Follow the URL, keep the data fresh, and draw.
 
-import * as aging from "./aging.js";
+import * as aging from "./views/aging.js";
 import { Problem, forgetAnswers, logIn, poll } from "./api.js";
-import * as campaigns from "./campaigns.js";
+import * as campaigns from "./views/campaigns.js";
 import { patch } from "./dom.js";
-import * as faults from "./faults.js";
+import * as faults from "./views/faults.js";
 import { frame } from "./frame.js";
-import * as matrix from "./matrix.js";
-import * as overview from "./overview.js";
-import { wordOf } from "./parts.js";
+import * as matrix from "./views/matrix.js";
+import * as overview from "./views/overview.js";
+import { wordOf } from "./widgets/controls.js";
 import { currentRoute, windowOf } from "./route.js";
-import * as service from "./service.js";
-import * as suspect from "./suspect.js";
-import * as transaction from "./transaction.js";
-import * as transactions from "./transactions.js";
+import * as service from "./views/service.js";
+import * as suspect from "./views/suspect.js";
+import * as transaction from "./views/transaction.js";
+import * as transactions from "./views/transactions.js";
 
 const POLL_MS = 2000;
 const VIEWS = new Map(

@@ -3,7 +3,7 @@
 import { isLoggedIn } from "./api.js";
 import { h } from "./dom.js";
 import { clock, dateAndTime, duration } from "./format.js";
-import { badge, choice, empty, icon, notice, verdictBadge } from "./parts.js";
+import { badge, choice, empty, icon, notice, verdictBadge } from "./widgets/controls.js";
 import { change, linkTo, redraw, windowOf } from "./route.js";
 
 const MENU = [

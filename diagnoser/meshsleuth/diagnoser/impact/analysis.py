@@ -146,16 +146,16 @@ def _burst(past: Array, future: Array) -> tuple[int, int] | None:
     """Return the longest stretch that lies far beyond anything in the past, on one side."""
     middle = np.nanmedian(past)
     reach = _BURST_HEIGHT * np.nanmax(np.abs(past - middle))
-    stretches = []
+    ranges = []
     for side in (future > middle + reach, future < middle - reach):
         edges = np.flatnonzero(np.diff(side, prepend=False, append=False))
-        stretches += list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+        ranges += list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
     # A series that has spikes will sooner or later have a higher one. That is no burst, unless it
     # comes right at the start.
     has_spikes = preparation.spikes(past).any()
     bursts = [
         (start, end)
-        for start, end in stretches
+        for start, end in ranges
         if end - start >= _MIN_BURST
         and (not has_spikes or end - start > preparation.LONGEST_SPIKE or start < _MIN_BURST)
     ]

@@ -13,11 +13,18 @@ from itertools import islice, permutations
 import msgspec
 
 from meshsleuth.contracts.records import DETACHED, Alias, Amendment, Call, Spans
-from meshsleuth.diagnoser.amendments import CallIndex
-from meshsleuth.diagnoser.ingest.adoption import adopted_records, exits_of, is_exit
-from meshsleuth.diagnoser.measures import Measured, measure
-from meshsleuth.diagnoser.tallies import LOST, Shape, Tally, add_measured, add_shape, shape_of
-from meshsleuth.diagnoser.transactions import (
+from meshsleuth.diagnoser.counts.histograms import Measured, measure
+from meshsleuth.diagnoser.counts.tallies import (
+    LOST,
+    Shape,
+    Tally,
+    add_measured,
+    add_shape,
+    shape_of,
+)
+from meshsleuth.diagnoser.ingest.trace_merging import exits_of, is_exit, merged_records
+from meshsleuth.diagnoser.transactions.amendments import CallIndex
+from meshsleuth.diagnoser.transactions.assembly import (
     Assembled,
     Part,
     Transaction,
@@ -29,8 +36,8 @@ from meshsleuth.diagnoser.transactions import (
 AMENDABLE_S = 60.0
 MAX_AGE_S = 660.0
 """How long a transaction waits for missing records: a minute past the longest deadline."""
-FAILURE_PATIENCE_S = 1.0
-PASS_PATIENCE_S = 5.0
+FAILURE_TIMEOUT_S = 1.0
+PASS_TIMEOUT_S = 5.0
 """How long a transaction that lacks records waits before it shows as failed or incomplete."""
 MAX_RECORDS = 10_000
 MAX_OPEN_BYTES = 24 * 2**20
@@ -222,13 +229,13 @@ class Assembler:
         if assembled.whole or force:
             due_s = now_s
         elif assembled.outcome in ("failed", "masked"):
-            due_s = transaction.uncounted_since_s + FAILURE_PATIENCE_S
+            due_s = transaction.uncounted_since_s + FAILURE_TIMEOUT_S
         else:
-            due_s = transaction.touched_s + PASS_PATIENCE_S
+            due_s = transaction.touched_s + PASS_TIMEOUT_S
         self._due.pop(key, None)
         news = len(transaction.records) - transaction.counted
         counts = news > 0 and due_s <= now_s
-        if counts and assembled.entry is None and _is_afterthought(assembled):
+        if counts and assembled.entry is None and _is_only_late_calls(assembled):
             self.note_loss("late", news, now_s)
             self._drop(transaction)
             return
@@ -319,7 +326,7 @@ class Assembler:
         for host, guest in permutations(list(siblings), 2):
             if not (host in hosts and host in siblings and guest in siblings):
                 continue
-            if records := adopted_records(siblings[host], siblings[guest]):
+            if records := merged_records(siblings[host], siblings[guest]):
                 self._changed.pop(guest, None)
                 self._drop(siblings.pop(guest))
                 self._changed[host] = siblings[host]
@@ -406,6 +413,6 @@ def _loose_exceptions(transaction: Transaction) -> list[Amendment]:
     return [exception for exception in exceptions if exception.span not in ids]
 
 
-def _is_afterthought(transaction: Assembled) -> bool:
+def _is_only_late_calls(transaction: Assembled) -> bool:
     """Whether these calls outlived a transaction that has been counted and closed."""
     return all(call.flags & DETACHED for call in transaction.calls.values())

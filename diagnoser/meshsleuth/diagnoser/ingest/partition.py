@@ -17,12 +17,12 @@ from redis.asyncio import Redis
 from meshsleuth.contracts.records import FORMAT, Alias, Amendment, Sample, decode_batch
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
-from meshsleuth.diagnoser import buckets, series
-from meshsleuth.diagnoser.evidence import SHELF_BYTES
+from meshsleuth.diagnoser.counts.tallies import Tally
 from meshsleuth.diagnoser.ingest.assembler import Assembler, Changes, Counted, Journal
-from meshsleuth.diagnoser.ingest.shelves import Command, Shelves
-from meshsleuth.diagnoser.tallies import Tally
-from meshsleuth.diagnoser.timeline import CLOCK_FIELD, RETENTION_S, WIDTHS, watermark_field
+from meshsleuth.diagnoser.ingest.retention import Command, Retention
+from meshsleuth.diagnoser.storage import bucket_format, metric_series
+from meshsleuth.diagnoser.storage.kept_transactions import BYTES_KEPT
+from meshsleuth.diagnoser.storage.windows import CLOCK_FIELD, RETENTION_S, WIDTHS, watermark_field
 
 logger = logging.getLogger(__name__)
 
@@ -70,13 +70,13 @@ class FencedOutError(Exception):
 
 
 class Partition:
-    def __init__(self, redis: Redis, number: int, worker: str, fence: str) -> None:
+    def __init__(self, redis: Redis, number: int, consumer: str, fence: str) -> None:
         self._redis = redis
         self._names = PARTITION_KEYS[number]
-        self._worker = worker
+        self._consumer = consumer
         self._fence = fence
         self._assembler = Assembler()
-        self._shelves = Shelves(self._names)
+        self._retention = Retention(self._names)
         self._samples: list[Sample] = []
         self._cursor = "0-0"
         self._entries_at_once = 16
@@ -88,14 +88,14 @@ class Partition:
 
     @classmethod
     async def acquire(
-        cls, redis: Redis, number: int, worker: str, fence: str, *, reclaim: bool
+        cls, redis: Redis, number: int, consumer: str, fence: str, *, reclaim: bool
     ) -> Self | None:
         """Take the partition if it is free. `fence` must never have been used before."""
         names = PARTITION_KEYS[number]
-        arguments = (names.lease, names.state, worker, int(reclaim), fence)
+        arguments = (names.lease, names.state, consumer, int(reclaim), fence)
         if not await redis.eval(_ACQUIRE_LUA, 2, *arguments):
             return None
-        partition = cls(redis, number, worker, fence)
+        partition = cls(redis, number, consumer, fence)
         await partition._restore()
         return partition
 
@@ -107,9 +107,9 @@ class Partition:
         pipeline.hgetall(names.state)
         pipeline.hgetall(names.sequences)
         pipeline.zrange(names.open, 0, -1)
-        for shelf in SHELF_BYTES:
-            pipeline.zrange(names.shelf(shelf), 0, -1)
-        raw_state, sequences, journals, *shelves = await pipeline.execute()
+        for category in BYTES_KEPT:
+            pipeline.zrange(names.index(category), 0, -1)
+        raw_state, sequences, journals, *categories = await pipeline.execute()
         state = {name.decode(): value.decode() for name, value in raw_state.items()}
         self._cursor = state.get("cursor", "0-0")
         self._commits = int(state.get("commits", 0))
@@ -123,8 +123,8 @@ class Partition:
                 self._expected[boot.decode()] = expected
         await pipeline.execute()
         self._assembler.restore(map(_decode_journal, journals))
-        for shelf, cards in zip(SHELF_BYTES, shelves, strict=True):
-            self._shelves.restore(shelf, cards)
+        for category, entries in zip(BYTES_KEPT, categories, strict=True):
+            self._retention.restore(category, entries)
 
     async def step(self, on_counted: Callable[[list[Counted]], None] = lambda _: None) -> bool:
         """Read, count and commit once. Return whether more is waiting."""
@@ -214,7 +214,10 @@ class Partition:
                     groups[int(start) // wide * wide].append(bucket)
                 self._watermarks[wide] = new
                 return [
-                    *(self._add(wide, s, buckets.add_up(group)) for s, group in groups.items()),
+                    *(
+                        self._add(wide, s, bucket_format.add_up(group))
+                        for s, group in groups.items()
+                    ),
                     ("HSET", self._names.state, watermark_field(wide), new),
                     self._trim(narrow, min(new, self._clock_s - RETENTION_S[narrow])),
                     self._trim(WIDTHS[-1], self._clock_s - RETENTION_S[WIDTHS[-1]]),
@@ -227,7 +230,7 @@ class Partition:
 
     def _add(self, width: int, start: int, tally: Tally) -> Command:
         self._commits += 1
-        bucket = buckets.pack(tally, start, self._commits)
+        bucket = bucket_format.pack(tally, start, self._commits)
         return ("ZADD", self._names.tallies(width), start // width * width, bucket)
 
     def _store(self, changes: Changes) -> Iterator[Command]:
@@ -238,14 +241,14 @@ class Partition:
         if any(news := (changes.transactions, changes.early, changes.aliases)):
             journal = Journal(self._commits, self._clock_s, *news)
             yield ("ZADD", self._names.open, self._clock_s, msgspec.msgpack.encode(journal))
-        yield from self._shelves.file(changes.counted, self._clock_s)
+        yield from self._retention.file(changes.counted, self._clock_s)
         samples, self._samples = self._samples, []
         for sample in samples:
             key = self._names.samples(sample.service)
             yield ("ZADD", key, sample.at_s, msgspec.msgpack.encode(sample))
         for key in {self._names.samples(sample.service) for sample in samples}:
-            yield ("ZREMRANGEBYSCORE", key, "-inf", self._clock_s - series.RETENTION_S)
-            yield ("EXPIRE", key, series.RETENTION_S)
+            yield ("ZREMRANGEBYSCORE", key, "-inf", self._clock_s - metric_series.RETENTION_S)
+            yield ("EXPIRE", key, metric_series.RETENTION_S)
 
     async def _commit(self, commands: list[Command]) -> None:
         names = self._names
@@ -255,5 +258,5 @@ class Partition:
         commands.append(("ZREMRANGEBYSCORE", names.open, "-inf", f"({oldest_s}"))
         keys = [names.lease, names.state]
         flat: Iterator[Any] = chain.from_iterable((len(command), *command) for command in commands)
-        if not await self._redis.eval(_COMMIT_LUA, 2, *keys, self._worker, self._fence, *flat):
+        if not await self._redis.eval(_COMMIT_LUA, 2, *keys, self._consumer, self._fence, *flat):
             raise FencedOutError

@@ -20,7 +20,7 @@ from meshsleuth.contracts.spans.peers import is_address
 from meshsleuth.contracts.spans.verdicts import is_refusal, is_refusing_status
 from meshsleuth.diagnoser.spans.background import is_background
 from meshsleuth.diagnoser.spans.trees import Tree, is_sender
-from meshsleuth.diagnoser.time_outs import timed_out
+from meshsleuth.diagnoser.transactions.timeouts import timed_out
 
 _SKEW_NS = 5_000_000
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
 
-from meshsleuth.diagnoser.baseline import Learner
-from meshsleuth.diagnoser.measures import Profile, Slice
-from meshsleuth.diagnoser.origins import origins_of
-from meshsleuth.diagnoser.ranking import Observed, Question
-from meshsleuth.diagnoser.report import Diagnosis, Ranking
-from meshsleuth.diagnoser.sampling import some_of_each
+from meshsleuth.diagnoser.baselines.learner import Learner
+from meshsleuth.diagnoser.counts.histograms import Profile, Slice
+from meshsleuth.diagnoser.counts.tallies import Tally, profile_of, tally_of
+from meshsleuth.diagnoser.ranking.report import Diagnosis, Ranking
+from meshsleuth.diagnoser.ranking.sampling import some_of_each
+from meshsleuth.diagnoser.ranking.scoring import Evidence, Question
 from meshsleuth.diagnoser.spans.calls import Converter
 from meshsleuth.diagnoser.spans.naming import SpanNamer
 from meshsleuth.diagnoser.spans.trees import tree_of
-from meshsleuth.diagnoser.tallies import Tally, profile_of, tally_of
 from meshsleuth.diagnoser.trace_files.reading import Progress, read_trace_file
-from meshsleuth.diagnoser.transactions import Assembled, assemble
+from meshsleuth.diagnoser.transactions.assembly import Assembled, assemble
+from meshsleuth.diagnoser.transactions.origins import origins_of
 
 _READING_SHARE = 0.6
 """Of the work, for the progress bar."""
@@ -63,7 +63,7 @@ def diagnose_traces(traces: Traces, baseline: Tally | None, question: Question) 
         slices.append(Slice(part[0].at_s, part[-1].at_s, counts.histograms))
     failed = some_of_each([t for t in newest_first if t.verdict == "fail"], _kinds_of_failure)
     usual = _learned_from(parts[:_LEARNING_SLICES]) if baseline is None else profile_of(baseline)
-    observed = Observed(tally, profile_of(tally), failed, usual, baseline, slices)
+    observed = Evidence(tally, profile_of(tally), failed, usual, baseline, slices)
     diagnosis = Diagnosis(observed, question)
     passed = [transaction for transaction in newest_first if transaction.verdict == "pass"]
     bounds_s = newest_first[-1].at_s, newest_first[0].at_s

@@ -27,7 +27,15 @@ from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.monitor import Monitor
-from meshsleuth.sidecar.protocols import commands
+from meshsleuth.sidecar.protocols.commands import (
+    CloseConnections,
+    ConnectionBroken,
+    HandOver,
+    ResetConnections,
+    UseStockLayer,
+    Wait,
+    WaitCompleted,
+)
 from meshsleuth.sidecar.protocols.contexts import CLIENT, SERVER, SharedContext
 from meshsleuth.sidecar.protocols.duplex import DuplexLayer
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
@@ -177,7 +185,7 @@ class ConnectionHandler:
             return
         known = error.errno and error.errno > 0
         reason = os.strerror(error.errno or 0).lower() if known else "cannot connect"
-        self.deliver(commands.ConnectionBroken(SERVER, reason))
+        self.deliver(ConnectionBroken(SERVER, reason))
         if self.route.peer:
             self._engine.on_connect_failed(self.route)
 
@@ -235,18 +243,18 @@ class ConnectionHandler:
                 self._engine.selector.next_layer(choice)
                 # Later packets skip the layer that made the choice.
                 self._use(choice.layer or choice)
-            case commands.ResetConnections():
+            case ResetConnections():
                 self.close(reset=True)
-            case commands.CloseConnections():
+            case CloseConnections():
                 self.close(reset=False)
-            case commands.Wait():
+            case Wait():
                 self._endpoint_of(command).hold(True)
                 self._spawn(self._wait(command))
             case commands.RequestWakeup():
                 self._spawn(self._wake(command))
-            case commands.HandOver():
+            case HandOver():
                 self._use(command.layer)
-            case commands.UseStockLayer():
+            case UseStockLayer():
                 self._switch_to_stock_layer()
             case _:
                 raise TypeError(f"no way to execute {command!r}")
@@ -262,10 +270,10 @@ class ConnectionHandler:
     def _endpoint_of(self, command: commands.ConnectionCommand) -> Endpoint:
         return self.client if command.connection is CLIENT else self.server
 
-    async def _wait(self, command: commands.Wait) -> None:
+    async def _wait(self, command: Wait) -> None:
         reply = await command.work()
         self._endpoint_of(command).hold(False)
-        self.deliver(commands.WaitCompleted(command, reply))
+        self.deliver(WaitCompleted(command, reply))
 
     async def _wake(self, command: commands.RequestWakeup) -> None:
         await asyncio.sleep(command.delay)

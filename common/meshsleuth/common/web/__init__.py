@@ -1,0 +1,1 @@
+"""What our HTTP servers share: typed routes, error responses, OpenAPI and authentication."""

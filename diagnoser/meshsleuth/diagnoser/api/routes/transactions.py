@@ -1,0 +1,174 @@
+"""Whole transactions, as evidence."""
+
+import re
+from datetime import datetime
+from typing import Literal
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from meshsleuth.common.web.problems import ProblemError
+from meshsleuth.common.web.routing import Input, Page, Route
+from meshsleuth.contracts.records import REPORTED, Call, Link, Phase
+from meshsleuth.contracts.redis import store
+from meshsleuth.diagnoser.api.state import REDIS
+from meshsleuth.diagnoser.api.window_query import WindowQuery, as_moment
+from meshsleuth.diagnoser.storage import kept_transactions
+from meshsleuth.diagnoser.storage.renames import Renames, read_renames
+from meshsleuth.diagnoser.transactions.assembly import Assembled, Transaction
+from meshsleuth.diagnoser.transactions.origins import origins_of
+
+type Verdict = Literal["pass", "fail", "incomplete"]
+
+
+class CallView(BaseModel):
+    id: str
+    parent: str | None
+    link: Link
+    reported: bool = Field(description="It comes from a span, and not from a sidecar.")
+    service: str
+    operation: str
+    caller: str | None
+    status: int | None
+    grpc_status: int | None
+    offset_ms: float | None = Field(description="From the start of its parent.")
+    duration_ms: float | None
+    caller_duration_ms: float | None
+    own_ms: float | None = Field(description="Its duration, less the wait for its own calls.")
+    request_bytes: int | None
+    response_bytes: int | None
+    verdict: Literal["pass", "fail"]
+    phase: Phase | None
+    reason: str | None
+    origin: bool = Field(description="The failure starts here.")
+    skipped_checks: int
+    faults: list[str] = Field(description="The injected faults that hit it.")
+
+
+class TransactionView(BaseModel):
+    id: str
+    verdict: Verdict
+    masked: bool
+    background: bool
+    time: datetime = Field(description="When its entry call ended.")
+    aliases: list[str]
+    calls: list[CallView] = Field(description="Each call before those that it caused.")
+
+
+class TransactionsQuery(WindowQuery):
+    verdict: Verdict | None = None
+    service: str | None = None
+    background: bool = Field(False, description="List background calls instead.")
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: float | None = Field(None, description="The `next` of the previous page.")
+
+
+class TransactionQuery(Input):
+    entry: str | None = Field(None, description="The entry call, if requests share the trace id.")
+
+
+def _in_tree_order(transaction: Assembled) -> list[Call]:
+    ordered: list[Call] = []
+    heads = (call for call in transaction.calls.values() if call.parent not in transaction.calls)
+    pending = sorted(heads, key=lambda call: call.parent is None)
+    while pending:
+        ordered.append(pending.pop())
+        pending += reversed(transaction.children.get(ordered[-1].id, ()))
+    return ordered
+
+
+def _rounded(milliseconds: float | None) -> float | None:
+    return None if milliseconds is None else round(milliseconds, 3)
+
+
+def _view(stored: Transaction, renames: Renames) -> TransactionView:
+    transaction = renames.assemble(stored)
+    origins = {call.id for call in origins_of(transaction)}
+    calls = []
+    for call in _in_tree_order(transaction):
+        caller_view = transaction.caller_views.get(call.id)
+        calls.append(
+            CallView(
+                id=call.id,
+                parent=call.parent,
+                link=call.link,
+                reported=bool(call.flags & REPORTED),
+                service=call.service,
+                operation=call.operation,
+                caller=call.caller,
+                status=call.status,
+                grpc_status=call.grpc_status,
+                offset_ms=_rounded(transaction.as_its_caller_saw(call).offset_ms),
+                duration_ms=_rounded(call.duration_ms),
+                caller_duration_ms=_rounded(caller_view.duration_ms if caller_view else None),
+                own_ms=_rounded(transaction.own_ms(call)),
+                request_bytes=call.request_bytes,
+                response_bytes=call.response_bytes,
+                verdict="fail" if call.phase else "pass",
+                phase=call.phase,
+                reason=call.reason,
+                origin=call.id in origins,
+                skipped_checks=call.skipped_checks,
+                faults=list(call.faults),
+            )
+        )
+    return TransactionView(
+        id=stored.trace,
+        verdict=transaction.verdict,
+        masked=transaction.outcome == "masked",
+        background=transaction.outcome == "background",
+        time=as_moment(transaction.at_s),
+        aliases=sorted({alias for call in transaction.calls.values() for alias in call.aliases}),
+        calls=calls,
+    )
+
+
+async def get_transactions(request: web.Request, query: TransactionsQuery) -> Page[TransactionView]:
+    """List the transactions that were kept, newest first."""
+    redis = request.app[REDIS]
+    start_s, end_s = query.bounds(await store.now_s(redis))
+    if not (query.window or query.start or query.end):
+        start_s = 0
+    categories = [query.verdict] if query.verdict else ["fail", "pass", "incomplete"]
+    indexed = await kept_transactions.read_index(
+        redis,
+        ["background"] if query.background else categories,
+        start_s,
+        end_s if query.cursor is None else min(end_s, query.cursor),
+        None if query.service else query.limit + 1,
+    )
+    if query.service:
+        indexed = [f for f in indexed if any(c[0] == query.service for c in f.entry.components)]
+    page = indexed[: query.limit]
+    stored = await kept_transactions.read_transactions(redis, (f.entry.key for f in page))
+    renames = await read_renames(redis)
+    views = (_view(transaction, renames) for transaction in stored)
+    return Page[TransactionView](
+        items=[view for view in views if query.verdict in (None, view.verdict)],
+        next=repr(page[-1].at_s) if len(indexed) > len(page) else None,
+    )
+
+
+async def get_transaction(request: web.Request, query: TransactionQuery) -> TransactionView:
+    """Give one transaction. Of several with this trace id, the newest failed one comes first."""
+    trace = request.match_info["id"].lower()
+    if not re.fullmatch("[0-9a-f]{32}", trace):
+        raise ProblemError(400, "id: a transaction's id is 32 hex digits. Copy one from a ranking.")
+    stored = await kept_transactions.find_trace(request.app[REDIS], trace)
+    renames = await read_renames(request.app[REDIS])
+    views = [_view(item, renames) for item in stored if query.entry in (None, item.root)]
+    if not views:
+        raise ProblemError(
+            404,
+            f"Transaction {trace} is not kept. It may still be on its way, or newer ones have "
+            "pushed it out. /api/v1/transactions lists those that are.",
+        )
+    return max(views, key=lambda view: (view.verdict == "fail", view.time))
+
+
+ROUTES = [
+    Route(
+        "GET", "/api/v1/transactions", get_transactions, Page[TransactionView], TransactionsQuery
+    ),
+    Route("GET", "/api/v1/transactions/{id}", get_transaction, TransactionView, TransactionQuery),
+]

@@ -1,0 +1,103 @@
+"""Compare one series of times with its baseline.
+
+A fault may slow every call a little or a few calls a lot, so several thresholds are tried. Each
+is a margin above the usual median, because ten times 0.3 ms is nothing that a user would notice.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from meshsleuth.diagnoser.counts.histograms import (
+    Histogram,
+    Series,
+    Slice,
+    bucket_ms,
+    quantile_bucket,
+    time_bucket,
+)
+from meshsleuth.diagnoser.ranking.finding import rise, surprise
+
+MIN_CALLS = 5
+_THRESHOLDS = ((20, 1.25, 0.03), (50, 1.5, 0.01), (100, 2, 0.002), (400, 4, 0.001))
+"""A margin in ms, a factor, and the share of calls that pass both by mere noise."""
+_ALARM_SURPRISE, _ALARM_SURPRISE_OF_A_MINORITY = 12.0, 25.0
+"""A pause slows all calls in flight at once, so a few slow calls say less than their number."""
+_EPISODE_S, _EPISODE_CALLS = 3, 10
+_ALARM_FACTOR = 5.0
+"""With enough calls any rise is significant, so slow calls must also be this much commoner."""
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    calls: int
+    slow_calls: int
+    above_bucket: int
+    usual_ms: float
+    slow_ms: float
+    surprise: float
+    alarming: bool
+
+    @property
+    def share(self) -> float:
+        return self.slow_calls / self.calls
+
+
+def slowdown(recent: Histogram, usual: Histogram) -> Slowdown | None:
+    """Return the clearest rise in the share of slow calls, if there is any."""
+    calls, usual_calls = recent.total(), usual.total()
+    if usual_calls < MIN_CALLS:
+        return None
+    usual_ms = bucket_ms(quantile_bucket(usual, 0.5))
+    if max(recent, default=0) <= _limit(usual_ms, *_THRESHOLDS[0][:2]):
+        return None
+    found = []
+    for margin_ms, factor, noise in _THRESHOLDS:
+        limit = _limit(usual_ms, margin_ms, factor)
+        slow = _above(recent, limit)
+        hits, usual_hits = slow.total(), _above(usual, limit).total()
+        evidence = min(rise(hits, calls, usual_hits, usual_calls), surprise(hits, calls, noise))
+        if evidence > 0:
+            chance = max(noise, usual_hits / usual_calls)
+            common = hits / calls >= min(_ALARM_FACTOR * chance, (1 + chance) / 2)
+            slow_ms = bucket_ms(quantile_bucket(slow, 0.5))
+            needed = _ALARM_SURPRISE if 2 * hits >= calls else _ALARM_SURPRISE_OF_A_MINORITY
+            alarming = common and evidence >= needed
+            found.append(Slowdown(calls, hits, limit, usual_ms, slow_ms, evidence, alarming))
+    return max(found, key=lambda one: (one.alarming, one.surprise), default=None)
+
+
+def slow_episode(
+    series: Series, recent: Histogram, slices: Sequence[Slice], usual: Histogram
+) -> tuple[Slowdown, tuple[float, float]] | None:
+    """Find a stretch in which most calls were slow, which a long calm around it would hide."""
+    if usual.total() < MIN_CALLS:
+        return None
+    margin_ms, factor, noise = _THRESHOLDS[0]
+    limit = _limit(bucket_ms(quantile_bucket(usual, 0.5)), margin_ms, factor)
+    # Where slow calls are common they come in runs, so a run says nothing.
+    limit = max(limit, quantile_bucket(usual, 1 - 2 * noise))
+    if _above(recent, limit).total() < _EPISODE_CALLS:
+        return None
+    own = [part for part in slices if any(part.histograms.get(series, {}).values())]
+    most, lead, first, best = 0, 0, 0, own[:0]
+    for place, part in enumerate(own):
+        if lead <= 0:
+            lead, first = 0, place
+        lead += sum(n if bucket > limit else -n for bucket, n in part.histograms[series].items())
+        if lead > most:
+            most, best = lead, own[first : place + 1]
+    if most < _EPISODE_CALLS or best[-1].end_s - best[0].start_s < _EPISODE_S:
+        return None
+    found = slowdown(sum((Counter(part.histograms[series]) for part in best), Counter()), usual)
+    # The best of many stretches needs more evidence than one that was named beforehand.
+    is_clear = found and found.alarming and found.surprise >= _ALARM_SURPRISE_OF_A_MINORITY
+    return (found, (best[0].start_s, best[-1].end_s)) if found and is_clear else None
+
+
+def _limit(usual_ms: float, margin_ms: float, factor: float) -> int:
+    return time_bucket(max(usual_ms + margin_ms, usual_ms * factor))
+
+
+def _above(histogram: Histogram, limit: int) -> Histogram:
+    return Counter({bucket: n for bucket, n in histogram.items() if bucket > limit})

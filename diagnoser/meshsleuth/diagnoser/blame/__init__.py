@@ -1,1 +1,0 @@
-"""The analyses behind the `origin` ranking. Each names suspects, and says why."""

@@ -1,0 +1,235 @@
+"""Put fault rules in force and take them out, with every sidecar's confirmation."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+from redis.asyncio import Redis
+from redis.exceptions import ResponseError
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.faults.rules import CLAIMS_FIELD, HISTORY_S, LAST_HIT_FIELD, Rule
+from meshsleuth.contracts.redis import keys, store
+from meshsleuth.diagnoser.control.fault_specs import Fault, FaultSpec
+from meshsleuth.diagnoser.control.fleet import Fleet, read_fleet
+
+CONFIRM_S = 3.0
+MAX_ACTIVE = 100
+MAX_REMEMBERED = 1000
+_CATCH_UP_S = 0.5
+_RETRY_S = 1.0
+_HOLDING = ("hang", "throttle")
+"""These go on acting on the calls that they hit."""
+
+# Only a rule that is still there: it may have been cleared while it awaited confirmation.
+_EXTEND_LUA = f"""{store.BUMP_LUA}
+if redis.call('HEXISTS', KEYS[2], ARGV[1]) == 0 then return 0 end
+redis.call('HSET', KEYS[2], ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[3], ARGV[1], ARGV[3])
+return bump()
+"""
+
+
+class UnconfirmedError(UserError):
+    def __init__(self, sidecars: Collection[str]) -> None:
+        super().__init__(
+            f"The fault was withdrawn: no confirmation from {', '.join(sorted(sidecars))}. "
+            "Check with `meshsleuth status` that the sidecar runs and reaches Redis."
+        )
+
+
+class FaultControl:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+        self._unstored: dict[str, Fault] = {}
+        """Cleared faults whose end Redis has refused to store so far."""
+        self._storing: asyncio.Task[None] | None = None
+
+    async def create(self, spec: FaultSpec, warning: str | None, *, dry_run: bool) -> Fault:
+        concerned, silent = _concerned(spec, await read_fleet(self._redis))
+        if silent:
+            missed = f"It will not act in {', '.join(sorted(silent))} while that sidecar is silent."
+            warning = f"{warning or ''} {missed}".lstrip()
+        if await self._tidy() >= MAX_ACTIVE:
+            raise UserError(f"{MAX_ACTIVE} faults are active, which is the limit. Clear some.")
+        # Ids sort by age, which is also the order in which sidecars apply rules.
+        fault_id = f"{time.time_ns() // 10**6:011x}{secrets.token_hex(2)}"
+        fault, rule = _begin(spec, fault_id, warning, await store.now_s(self._redis))
+        if dry_run:
+            return fault
+        await self._redis.hset(keys.FAULTS, fault_id, fault.model_dump_json())
+        await self._redis.hset(keys.RULES, fault_id, rule)
+        if missing := await self._announce(concerned, CONFIRM_S):
+            await self._redis.hdel(keys.RULES, fault_id)
+            await self._redis.hdel(keys.FAULTS, fault_id)
+            await self._announce(concerned - missing, _CATCH_UP_S)
+            raise UnconfirmedError(missing)
+        fault, rule = _begin(spec, fault_id, warning, await store.now_s(self._redis))
+        names = (keys.VERSION, keys.RULES, keys.FAULTS)
+        version = await self._redis.eval(
+            _EXTEND_LUA, len(names), *names, fault_id, rule, fault.model_dump_json()
+        )
+        await self._await_version(int(version), concerned, _CATCH_UP_S)
+        return fault
+
+    async def read_all(self) -> list[Fault]:
+        """Return the faults that are remembered, newest first."""
+        stored = await self._redis.hgetall(keys.FAULTS)
+        return await self._with_progress([stored[key] for key in sorted(stored, reverse=True)])
+
+    async def read(self, fault_id: str) -> Fault | None:
+        """Return one fault, after asking the sidecars for their latest counts."""
+        if not (stored := await self._redis.hget(keys.FAULTS, fault_id)):
+            return None
+        with suppress(ResponseError):
+            await self._announce(await self._speaking(), _CATCH_UP_S)
+        return (await self._with_progress([stored]))[0]
+
+    async def clear(self, faults: list[Fault]) -> list[Fault]:
+        """End faults, and return once the sidecars that can hear us have stopped applying them."""
+        now = datetime.fromtimestamp(await store.now_s(self._redis), UTC)
+        for fault in faults:
+            if fault.ends_at > now:
+                fault.state = "cleared" if fault.state == "active" else fault.state
+                fault.ends_at = now
+        try:
+            await self._store_ends(faults)
+        except ResponseError:
+            # A Redis whose disk or memory is full still passes messages on.
+            for fault in faults:
+                await self._redis.publish(keys.CLEARED, fault.id)
+                self._unstored[fault.id] = fault
+            if self._storing is None or self._storing.done():
+                self._storing = asyncio.create_task(self._store_ends_later())
+        return await self._with_progress([fault.model_dump_json() for fault in faults])
+
+    async def _store_ends(self, faults: Sequence[Fault]) -> None:
+        for fault in faults:
+            await self._redis.hdel(keys.RULES, fault.id)
+            await self._redis.hset(keys.FAULTS, fault.id, fault.model_dump_json())
+        await self._announce(await self._speaking(), CONFIRM_S)
+
+    async def _store_ends_later(self) -> None:
+        while faults := list(self._unstored.values()):
+            await asyncio.sleep(_RETRY_S)
+            with suppress(*store.STORE_ERRORS):
+                for fault in faults:
+                    # Again, for a sidecar that was not listening.
+                    await self._redis.publish(keys.CLEARED, fault.id)
+                await self._store_ends(faults)
+                for fault in faults:
+                    del self._unstored[fault.id]
+
+    async def _with_progress(self, stored: Sequence[str | bytes]) -> list[Fault]:
+        faults = [Fault.model_validate_json(text) for text in stored]
+        faults = [self._unstored.get(fault.id, fault).model_copy() for fault in faults]
+        pipeline = self._redis.pipeline(transaction=False)
+        for fault in faults:
+            pipeline.hgetall(keys.matched(fault.id))
+        counts = await pipeline.execute()
+        now_s = await store.now_s(self._redis)
+        for fault, by_boot in zip(faults, counts, strict=True):
+            by_boot.pop(CLAIMS_FIELD.encode(), None)
+            last_hit_s = by_boot.pop(LAST_HIT_FIELD.encode(), None)
+            fault.matched = sum(map(int, by_boot.values()))
+            left_s = fault.ends_at.timestamp() - now_s
+            if fault.state == "active" and fault.max_count and fault.matched >= fault.max_count:
+                fault.state = "spent"
+                if last_hit_s and fault.kind not in _HOLDING:
+                    fault.ends_at = min(fault.ends_at, _effect_over(fault, float(last_hit_s)))
+            elif fault.state == "active" and left_s <= 0:
+                fault.state = "expired"
+            fault.remaining_s = round(left_s, 3) if fault.state == "active" else 0
+        return faults
+
+    async def _tidy(self) -> int:
+        """Drop ended rules and old history, and return how many faults are active."""
+        faults = await self.read_all()
+        ended = [fault for fault in faults if fault.state != "active"]
+        now_s = await store.now_s(self._redis)
+        pipeline = self._redis.pipeline(transaction=False)
+        for age, fault in enumerate(ended):
+            expires_s = fault.started_at.timestamp() + fault.ttl_s
+            # The calls that used up its `max_count` may still be under way.
+            if not (fault.state == "spent" and not fault.point and expires_s > now_s):
+                pipeline.hdel(keys.RULES, fault.id)
+            if age >= MAX_REMEMBERED or fault.ends_at.timestamp() < now_s - HISTORY_S:
+                pipeline.hdel(keys.RULES, fault.id)
+                pipeline.hdel(keys.FAULTS, fault.id)
+                pipeline.delete(keys.matched(fault.id))
+        await pipeline.execute()
+        return len(faults) - len(ended)
+
+    async def _speaking(self) -> set[str]:
+        sidecars = (await read_fleet(self._redis)).sidecars
+        return {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state != "silent"}
+
+    async def _announce(self, instances: set[str], timeout_s: float) -> set[str]:
+        version = await store.bump_version(self._redis)
+        return await self._await_version(version, instances, timeout_s)
+
+    async def _await_version(self, version: int, instances: set[str], wait_s: float) -> set[str]:
+        """Return the sidecars that have not confirmed in time. One that signed off is excused."""
+        give_up = time.monotonic() + wait_s
+        while True:
+            beats = [sidecar.heartbeat for sidecar in (await read_fleet(self._redis)).sidecars]
+            missing = instances & {beat.instance for beat in beats if beat.version < version}
+            if not missing or time.monotonic() > give_up:
+                return missing
+            await asyncio.sleep(0.01)
+
+
+def _effect_over(fault: Fault, last_hit_s: float) -> datetime:
+    longest_delay_s = ((fault.delay_ms or 0) + (fault.jitter_ms or 0)) / 1000
+    # A call can be hit before the last sidecar has confirmed, and so before the start.
+    return max(fault.started_at, datetime.fromtimestamp(last_hit_s + longest_delay_s, UTC))
+
+
+def _begin(
+    spec: FaultSpec, fault_id: str, warning: str | None, now_s: float
+) -> tuple[Fault, bytes]:
+    rule = Rule(
+        id=fault_id, expires_s=now_s + spec.ttl_s, **spec.model_dump(exclude={"ttl_s", "label"})
+    )
+    fault = Fault(
+        **spec.model_dump(by_alias=True),
+        id=fault_id,
+        state="active",
+        started_at=datetime.fromtimestamp(now_s, UTC),
+        ends_at=datetime.fromtimestamp(rule.expires_s, UTC),
+        remaining_s=spec.ttl_s,
+        warning=warning,
+    )
+    return fault, msgspec.json.encode(rule)
+
+
+def _concerned(spec: FaultSpec, fleet: Fleet) -> tuple[set[str], set[str]]:
+    """Return the live and the silent sidecars that would apply it. No live one is an error."""
+    sidecars = fleet.sidecars
+    beats = [sidecar.heartbeat for sidecar in sidecars]
+    services = {name for beat in beats for name in (beat.service, *beat.callees)}
+    services |= {container.service for container in fleet.containers}
+    known = ", ".join(sorted(services)) or "none"
+    receivers = (b for b in beats if b.listens or (b.transparent and not b.inbound_left_alone))
+    own = {b.instance for b in receivers if b.service == spec.service}
+    if spec.point:
+        own = {b.instance for b in beats if b.service == spec.service and b.java_agents}
+    callers = [b for b in beats if spec.service in (services if b.transparent else b.callees)]
+    if not own and not callers:
+        raise UserError(f"service: no sidecar sees {spec.service!r}. Known services: {known}.")
+    named = {beat.instance for beat in callers if spec.caller in (None, beat.service)}
+    if spec.caller and not named:
+        raise UserError(
+            f"from: no sidecar of {spec.caller!r} calls {spec.service!r}. "
+            f"Its callers: {', '.join(sorted({beat.service for beat in callers})) or 'none'}."
+        )
+    silent = {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state == "silent"}
+    actors = own or named
+    if actors <= silent:
+        raise UnconfirmedError(actors)
+    actors = actors | named if spec.caller else actors
+    return actors - silent, actors & silent

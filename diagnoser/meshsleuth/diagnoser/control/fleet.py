@@ -1,0 +1,107 @@
+"""Which sidecars exist, going by their heartbeats, and which containers they should cover."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from redis.asyncio import Redis
+from redis.exceptions import ResponseError
+
+from meshsleuth.contracts.fleet.directory import Container, decode_directory
+from meshsleuth.contracts.fleet.heartbeats import SILENT_AFTER_S, Heartbeat, decode_heartbeats
+from meshsleuth.contracts.redis import keys, store
+from meshsleuth.diagnoser.ranking.detectors.stalls import ReportedStall
+
+FORGET_AFTER_S = 15 * 60
+_INTRODUCTION_S = 3.0
+
+type SidecarState = Literal["joining", "live", "silent"]
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    heartbeat: Heartbeat
+    seen_s: float
+    state: SidecarState
+    """`joining` until all the others know of it, since only then are transactions whole."""
+
+
+@dataclass(frozen=True)
+class Fleet:
+    sidecars: list[Sidecar]
+    containers: list[Container]
+    attacher: Literal["live", "silent"] | None
+
+    def silent_services(self, until_s: float) -> list[str]:
+        names = {
+            sidecar.heartbeat.service
+            for sidecar in self.sidecars
+            if sidecar.state == "silent" and sidecar.seen_s < until_s
+        }
+        heard = {sidecar.heartbeat.container for sidecar in self.sidecars}
+        bare = (c for c in self.containers if c.state == "running" and c.id not in heard)
+        return sorted(names | {c.service for c in bare if not (c.skipped or c.held)})
+
+    def stalls(self, start_s: float, end_s: float) -> list[ReportedStall]:
+        """Return the calls that are stalled now, if their wait reaches into this window."""
+        return [
+            ReportedStall(sidecar.heartbeat.service, stall)
+            for sidecar in self.sidecars
+            if sidecar.state != "silent" and start_s < sidecar.seen_s + SILENT_AFTER_S
+            for stall in sidecar.heartbeat.stalls
+            if sidecar.seen_s - stall.longest_s < end_s
+        ]
+
+    def unmatched_checks(self) -> list[str]:
+        """Name the subjects of the checks that have met no call in any sidecar."""
+        checks = [check for one in self.sidecars for check in one.heartbeat.checks.items()]
+        return sorted({name for name, _ in checks} - {name for name, matched in checks if matched})
+
+    def refusing_services(self) -> list[str]:
+        beats = (sidecar.heartbeat for sidecar in self.sidecars)
+        return sorted({beat.service for beat in beats if beat.refused_connections})
+
+
+async def read_fleet(redis: Redis) -> Fleet:
+    pipeline = redis.pipeline(transaction=False)
+    pipeline.eval(*store.time_at(keys.LAST_SEEN))
+    pipeline.hgetall(keys.LAST_SEEN)
+    pipeline.hgetall(keys.HEARTBEATS)
+    pipeline.get(keys.DIRECTORY)
+    pipeline.exists(keys.ATTACHER_ALIVE)
+    time, last_seen, heartbeats, directory, alive = await pipeline.execute()
+    now_s = store.as_seconds(time)
+    containers = decode_directory(directory).containers
+    running = {container.id for container in containers if container.state == "running"}
+    heard = [
+        (beat, int(last_seen[beat.instance.encode()]) / 1000)
+        for beat in decode_heartbeats(heartbeats[instance] for instance in sorted(heartbeats))
+        if beat.instance.encode() in last_seen
+    ]
+    speaking = [beat for beat, seen_s in heard if now_s - seen_s <= SILENT_AFTER_S]
+    # Versions follow the clock, which bounds the wait for a sidecar that has just died.
+    known_to_all = min((beat.version for beat in speaking if beat.joined), default=0)
+    introduced = max(known_to_all, (now_s - _INTRODUCTION_S) * 1000)
+
+    def is_missed(beat: Heartbeat, seen_s: float) -> bool:
+        if beat.container:
+            return beat.container in running
+        # A newer sidecar stands in for this one only if the service is back at its old strength.
+        replicas = [other for other in speaking if other.service == beat.service]
+        has_newcomer = any(other.joined > seen_s * 1000 for other in replicas)
+        return not has_newcomer or len(replicas) < beat.replicas
+
+    sidecars = []
+    for beat, seen_s in heard:
+        if now_s - seen_s <= SILENT_AFTER_S:
+            sidecars.append(
+                Sidecar(beat, seen_s, "live" if 0 < beat.joined <= introduced else "joining")
+            )
+        elif now_s - seen_s > FORGET_AFTER_S:
+            pipeline.hdel(keys.HEARTBEATS, beat.instance)
+            pipeline.hdel(keys.LAST_SEEN, beat.instance)
+        elif is_missed(beat, seen_s):
+            sidecars.append(Sidecar(beat, seen_s, "silent"))
+    with suppress(ResponseError):  # Only tidying, which a Redis that takes no writes refuses.
+        await pipeline.execute()
+    return Fleet(sidecars, containers, None if not directory else "live" if alive else "silent")

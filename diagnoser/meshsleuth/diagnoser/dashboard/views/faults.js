@@ -1,0 +1,92 @@
+// The faults that are active, and those that were.
+
+import { isLoggedIn, send } from "../api.js";
+import { h } from "../dom.js";
+import { faultForm } from "../widgets/fault-form.js";
+import { bytes, clock, duration, milliseconds, number, secondsOf } from "../format.js";
+import { card, empty, heading, meter, notice, table } from "../widgets/controls.js";
+import { linkTo, redraw, reload } from "../route.js";
+
+export const title = "Faults";
+
+const REMEMBERED = 15;
+const EFFECTS = {
+  abort: (fault) => `answers ${fault.grpc_status ?? fault.status}`,
+  delay: (fault) => `delayed by ${milliseconds(fault.delay_ms)}`,
+  reset: () => "connection reset",
+  hang: () => "never answers",
+  truncate: () => "answer cut short",
+  throttle: (fault) => `throttled to ${bytes(fault.bytes_per_s)}/s`,
+  replace: (fault) => `${fault.field} replaced`,
+  exception: () => "throws",
+};
+const ENDINGS = { expired: "Expired", spent: "Used up", cleared: "Cleared" };
+let outcome = null;
+let busy = false;
+
+export const effectOf = (fault) => EFFECTS[fault.kind]?.(fault) ?? fault.kind;
+
+const lengthOf = (fault) => secondsOf(fault.ends_at) - secondsOf(fault.started_at);
+
+export const momentParams = (fault) => ({ at: fault.started_at, after: `${Math.max(1, Math.min(3600, Math.floor(lengthOf(fault))))}s` });
+
+addEventListener("hashchange", () => (outcome = null));
+
+/** Make one change at a time, and say how it went. */
+async function act(method, path, body, success) {
+  if (busy) return;
+  busy = true;
+  redraw();
+  try {
+    const reply = await send(method, path, body);
+    outcome = notice(reply.warning ? "warn" : "good", success, reply.warning ?? "");
+  } catch (problem) {
+    outcome = notice("bad", "That did not work.", problem.message);
+  }
+  busy = false;
+  reload();
+}
+
+function described(fault) {
+  const metric = fault.kind === "delay" || fault.kind === "throttle" ? "latency_p95_ms" : "error_share";
+  const scope = [effectOf(fault), fault.percent < 100 && `${number(fault.percent)}% of calls`, fault.from && `from ${fault.from}`, fault.max_count && `at most ${number(fault.max_count)}`];
+  const href = linkTo("service", { service: fault.service, metric, ...momentParams(fault) });
+  return [h("a", { href, title: "See its impact" }, fault.service), " ", h("code", fault.operation ?? fault.point), h("div.muted", scope.filter(Boolean).join(", "))];
+}
+
+function activeRow(fault) {
+  const leftS = fault.remaining_s - (Date.now() - fault.madeAt) / 1000;
+  const clear = () => act("DELETE", `faults/${encodeURIComponent(fault.id)}`, undefined, `The fault on ${fault.service} is cleared.`);
+  const button = h("button", { type: "button", disabled: !isLoggedIn(), onclick: clear, "aria-label": `Clear the fault on ${fault.service}` }, "Clear");
+  return { key: fault.id, cells: [described(fault), number(fault.matched), h("span.facts", meter(leftS / fault.ttl_s), duration(leftS)), button] };
+}
+
+const endedRow = (fault) => ({
+  key: fault.id,
+  cells: [described(fault), number(fault.matched), clock(secondsOf(fault.started_at)), `${ENDINGS[fault.state]} after ${duration(lengthOf(fault))}`],
+});
+
+export function render({ faults, services }) {
+  const active = faults.filter((fault) => fault.state === "active");
+  const ended = faults.filter((fault) => fault.state !== "active").slice(0, REMEMBERED);
+  const clearAll = () => act("DELETE", "faults", undefined, "Every fault is cleared.");
+  const inject = (spec) => act("POST", "faults", spec, `The fault on ${spec.service} is in force.`);
+  return [
+    heading(title, "Break something on purpose. The ranking is never told, and every fault ends by itself."),
+    !isLoggedIn() && notice("plain", "You can look, but not change anything.", "Run `meshsleuth open` to log this browser in."),
+    h("div.stack", { role: "status" }, outcome),
+    h(
+      "div.columns.aside",
+      h(
+        "div.stack",
+        card(
+          "Active",
+          h("button.danger", { type: "button", disabled: !active.length || !isLoggedIn(), onclick: clearAll }, "Clear all"),
+          active.length ? table(["Fault", "Hits>", "Time left", "Action>"], active.map(activeRow)) : empty("No fault is active", "Add one with the form, or with `meshsleuth inject`."),
+        ),
+        ended.length > 0 && card("Ended", null, table(["Fault", "Hits>", "Began", "End"], ended.map(endedRow))),
+      ),
+      card("Add a fault", null, faultForm(services, inject, busy)),
+    ),
+  ];
+}

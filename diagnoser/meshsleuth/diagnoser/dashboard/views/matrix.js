@@ -1,0 +1,74 @@
+// The activity matrix: which components took part in which transactions, and how those ended.
+
+import { download, poll } from "../api.js";
+import { h } from "../dom.js";
+import { counted, nameOf, number } from "../format.js";
+import { windowChoice } from "../frame.js";
+import { card, choice, empty, heading, icon, scroller, tag } from "../widgets/controls.js";
+import { change, linkTo, reload, windowOf } from "../route.js";
+
+export const title = "Activity matrix";
+
+const PATHS_OF_EACH_VERDICT = 10;
+const COMPONENTS = 80;
+
+const questionOf = (params) => ({ ...windowOf(params), by: params.get("by") });
+export const readMatrix = (params) => poll("matrix", questionOf(params));
+
+export async function load(params) {
+  return { matrix: await readMatrix(params) };
+}
+
+function scored({ components, rows }) {
+  const total = (some) => some.reduce((sum, row) => sum + row.transactions, 0);
+  const failures = rows.filter((row) => row.verdict === "fail");
+  return components
+    .map((component, index) => {
+      const involves = (row) => row.involved[index];
+      const failed = total(failures.filter(involves));
+      return { ...component, index, ochiai: failed && failed / Math.sqrt(total(failures) * total(rows.filter(involves))) };
+    })
+    .sort((a, b) => b.ochiai - a.ochiai);
+}
+
+// Components are the rows here, since their names are long and a page scrolls best downwards.
+function grid(components, paths, suspect) {
+  const head = (path) =>
+    h("th", { scope: "col", class: path.verdict }, icon(path.verdict === "fail" ? "bad" : "good"), h("span.unseen", path.verdict === "fail" ? "Failed" : "Passed"), h("div", number(path.transactions), path.masked && "*"));
+  const row = (component) => {
+    const { service, operation } = component;
+    const isSuspect = service === suspect?.service && (!suspect.operation || !operation || operation === suspect.operation);
+    const cell = (path) => h("td", { class: path.verdict }, path.involved[component.index] ? h("span.dot", { role: "img", "aria-label": "took part" }) : null);
+    return h(
+      "tr",
+      { key: nameOf(component), class: isSuspect && "chosen" },
+      h("th", { scope: "row" }, h("a", { href: linkTo("suspect", { service, operation }) }, service), " ", h("code", operation), " ", isSuspect && tag("suspect")),
+      h("td.number", component.ochiai.toFixed(2)),
+      paths.map(cell),
+    );
+  };
+  return h("table.matrix", h("thead", h("tr", h("th", { scope: "col" }, "Component"), h("th.number", { scope: "col" }, "Ochiai"), paths.map(head))), h("tbody", components.map(row)));
+}
+
+export function matrixCard(matrix, params, suspect) {
+  const name = suspect ? title : "Paths through the stack";
+  if (!matrix.rows.length) return card(name, null, empty("No transaction in this window", "Choose a longer window, or send traffic with `meshsleuth load`."));
+  const paths = ["fail", "pass"].flatMap((verdict) => matrix.rows.filter((row) => row.verdict === verdict).slice(0, PATHS_OF_EACH_VERDICT));
+  const all = scored(matrix);
+  const components = all.filter((one, place) => place < COMPONENTS || one.service === suspect?.service);
+  // If the diagnoser is gone, the reload makes the page say so.
+  const save = () => download("matrix", { ...questionOf(params), format: "csv" }, "matrix.csv").catch(reload);
+  const notes = [
+    "A column is a path through the stack, with how many transactions took it. A dot means that the component took part.",
+    paths.some((path) => path.masked) && "* A call failed, but the entry call passed.",
+    (paths.length < matrix.rows.length || components.length < all.length) &&
+      `Shown: ${paths.length} of ${counted(matrix.rows.length, "path")}, and ${components.length} of ${counted(all.length, "component")}. The CSV has all.`,
+    matrix.omitted_transactions > 0 && `Not kept: the rare paths of ${counted(matrix.omitted_transactions, "transaction")}.`,
+  ];
+  return card(name, h("button", { type: "button", onclick: save }, "Save as CSV"), scroller(title, grid(components, paths, suspect)), h("p.legend", notes.filter(Boolean).join(" ")));
+}
+
+export function render({ matrix, ranking }, params) {
+  const by = choice("By", ranking.by, [["operation", "Operation"], ["service", "Service"]], (value) => change({ by: value }));
+  return [heading(title, "A component at fault takes part in the failed transactions, and in few that pass.", by, windowChoice(params)), matrixCard(matrix, params)];
+}

@@ -1,0 +1,1 @@
+"""Give transactions and gauges to Prometheus and to OTLP collectors."""

@@ -1,0 +1,1 @@
+"""Say which operation or service is at fault. Detectors name suspects; `scoring` orders them."""

@@ -1,0 +1,60 @@
+"""Keep a failure that its caller always absorbs from hiding the caller's own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
+    Attribution,
+    Operation,
+    SampledFailure,
+    operation_of,
+)
+from meshsleuth.diagnoser.ranking.finding import name_of
+from meshsleuth.diagnoser.transactions.assembly import Assembled
+from meshsleuth.diagnoser.transactions.origins import origins_of
+
+_LEAST_ABSORBED = 3
+_LEAST_SHARE = 1 / 3
+
+type _Edge = tuple[Operation, Operation]
+
+
+def absorbed_failure_leads(
+    cases: Sequence[SampledFailure], sample: Sequence[Assembled]
+) -> Iterator[Attribution]:
+    absorbed = _absorbed_edges(sample)
+    hidden: dict[_Edge, list[SampledFailure]] = defaultdict(list)
+    for case in cases if absorbed else ():
+        transaction = case.transaction
+        chain = [case.origin, *transaction.ancestors(case.origin)]
+        harmless = [
+            call.id
+            for call, parent in pairwise(chain)
+            if (operation_of(parent), operation_of(call)) in absorbed
+        ]
+        above = {call.id for call in chain[1:]}
+        for origin in origins_of(transaction, harmless) if harmless else ():
+            if origin.id in above:
+                hidden[operation_of(origin), case.place].append(case)
+    for (place, below), own in hidden.items():
+        why = f"{name_of(below)} fails in them too, but it gets by without that in other calls."
+        yield Attribution(own, [place], why)
+
+
+def _absorbed_edges(sample: Sequence[Assembled]) -> set[_Edge]:
+    failures: Counter[_Edge] = Counter()
+    absorbed: Counter[_Edge] = Counter()
+    for transaction in sample:
+        for parent in transaction.calls.values():
+            below = transaction.children.get(parent.id, ())
+            # One that passed on another go was needed all the same.
+            passed = {operation_of(call) for call in below if not call.phase}
+            for callee in {operation_of(call) for call in below} - passed:
+                failures[operation_of(parent), callee] += 1
+                absorbed[operation_of(parent), callee] += not parent.phase
+    return {
+        edge
+        for edge, count in absorbed.items()
+        if count >= max(_LEAST_ABSORBED, _LEAST_SHARE * failures[edge])
+    }

@@ -1,0 +1,163 @@
+"""Follow a wrong value to the first message that looked unusual.
+
+A wrong value often changes a message's length or status: `null` for an object, 0 for 4200, or a
+refusal. It then changes the messages that pass it on, so the first of them has the author.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.counts.histograms import (
+    ANSWER,
+    Histogram,
+    Profile,
+    Series,
+    answer_of,
+    question_of,
+)
+from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
+    Attribution,
+    Operation,
+    SampledFailure,
+    operation_of,
+    relayed_from,
+)
+from meshsleuth.diagnoser.ranking.finding import name_of, surprise
+from meshsleuth.diagnoser.transactions.assembly import Assembled
+from meshsleuth.diagnoser.transactions.origins import cause_of
+
+_RARE = 0.02
+_MIN_REFERENCE = 5
+_NEEDED_SURPRISE = 4.0
+_NEEDED_SHARE = 0.5
+_CHANCE_OF_A_REFUSAL = 0.1
+"""Where no call has passed yet, to compare with."""
+
+
+class _Unusual(NamedTuple):
+    author: Operation | None
+    """None for the outside world."""
+    series: Series
+    value: Any
+    chance: float
+    usual: Any
+
+
+def unusual_size_leads(
+    cases: Sequence[SampledFailure], window: Profile, baseline: Profile
+) -> list[Attribution]:
+    by_place: dict[Operation, list[SampledFailure]] = defaultdict(list)
+    for case in cases:
+        if cause_of(case.origin) in ("content", "exception"):
+            by_place[case.place].append(case)
+    return [lead for own in by_place.values() for lead in _leads(own, window, baseline)]
+
+
+def _leads(
+    cases: Sequence[SampledFailure], window: Profile, baseline: Profile
+) -> Iterator[Attribution]:
+    unusual: dict[SampledFailure, dict[Series, _Unusual]] = {case: {} for case in cases}
+    sent: Counter[Series] = Counter()
+    present: Counter[Series] = Counter()
+    for case in cases:
+        messages = list(_messages(case))
+        sent.update(series for _, series, _ in messages)
+        present.update({series for _, series, _ in messages})
+        for author, series, value in messages:
+            references = window.get(series, Counter()), baseline.get(series, Counter())
+            if rarity := _rarity(series, value, *references, case.origin.phase == "content"):
+                unusual[case].setdefault(series, _Unusual(author, series, value, *rarity))
+    hits = Counter(series for found in unusual.values() for series in found)
+
+    def is_telling(message: _Unusual) -> bool:
+        series = message.series
+        chance = min(0.99, message.chance * sent[series] / present[series])
+        significant = surprise(hits[series], present[series], chance) >= _NEEDED_SURPRISE
+        return significant and hits[series] >= _NEEDED_SHARE * present[series]
+
+    accused: dict[Operation | None, list[tuple[SampledFailure, _Unusual]]] = defaultdict(list)
+    for case, found in unusual.items():
+        if first := next(filter(is_telling, found.values()), None):
+            accused[first.author].append((case, first))
+    for author, found_in in accused.items():
+        if author:
+            why = f"{_describe(found_in[0][1])} in {len(found_in)} of {len(cases)} sampled failures"
+            yield Attribution([case for case, _ in found_in], [author], f"{why}.")
+
+
+def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, Any]]:
+    """Yield what could have carried the value to the failure, in order, each with its author.
+
+    An exception is put down only to the answers that the call got: a service is to blame for
+    crashing on a request, however odd.
+    """
+    transaction, origin = case.transaction, case.origin
+    is_content = origin.phase == "content"
+    top = (transaction.ancestors(origin) or [origin])[-1] if is_content else origin
+    makers: dict[str, Call] = {}
+    for call, finished in _walk(transaction, top):
+        if finished:
+            source = relayed_from(transaction, call)
+            makers[call.id] = makers.get(source.id, source) if source else call
+        if finished and (not call.phase or (call is origin and is_content)):
+            maker = case.maker if call is origin else makers[call.id]
+            yield operation_of(maker), *answer_of(call)
+        if finished and call is origin:
+            return
+        if not finished and is_content and call.request_bytes:
+            parent = transaction.calls.get(call.parent or "")
+            yield (operation_of(parent) if parent else None), *question_of(call)
+
+
+def _walk(transaction: Assembled, top: Call) -> Iterator[tuple[Call, bool]]:
+    pending, seen = [(top, False)], set()
+    while pending:
+        call, finished = pending.pop()
+        yield call, finished
+        if not finished and call.id not in seen:
+            seen.add(call.id)
+            pending.append((call, True))
+            pending += [(c, False) for c in reversed(transaction.children.get(call.id, ()))]
+
+
+def _rarity(
+    series: Series, value: Any, passing: Histogram, baseline: Histogram, check_failed: bool
+) -> tuple[float, Any] | None:
+    """Return the chance of a value as rare as this one, and the usual value."""
+    # A message that never used to vary has changed, even if some callers do not mind.
+    constant = max(baseline.values(), default=0) >= (1 - _RARE) * max(baseline.total(), 1 / _RARE)
+    if check_failed and constant and (found := _among(value, baseline)):
+        return found
+    known = passing + baseline
+    if series.kind == ANSWER:
+        statuses: Histogram = Counter()
+        for (status, _), count in known.items():
+            statuses[status, None] += count
+        if known.total() < _MIN_REFERENCE and (value[0] or 0) >= 400:
+            return _CHANCE_OF_A_REFUSAL, None
+        if found := _among((value[0], None), statuses):
+            return found
+    is_common = any(h[value] > _RARE * h.total() for h in (passing, baseline))
+    return None if is_common else _among(value, known)
+
+
+def _among(value: Any, known: Histogram) -> tuple[float, Any] | None:
+    total = known.total()
+    rare = max(_RARE * total, 1)
+    if total < _MIN_REFERENCE or known[value] > _RARE * total:
+        return None
+    chance = (sum(count for count in known.values() if count <= rare) + 1) / (total + 2)
+    return chance, known.most_common(1)[0][0]
+
+
+def _describe(message: _Unusual) -> str:
+    series, value, usual = message.series, message.value, message.usual
+    if series.kind != ANSWER:
+        callee = name_of((series.service, series.operation))
+        return f"It sent {callee} about {value:,} bytes, where {usual:,} are usual,"
+    if usual is None or usual[0] != value[0] or None in (usual[1], value[1]):
+        instead = f", not its usual {usual[0]}," if usual and usual[0] != value[0] else ""
+        return f"It answered with status {value[0]}{instead}"
+    return f"Its answer had about {value[1]:,} bytes, where {usual[1]:,} are usual,"

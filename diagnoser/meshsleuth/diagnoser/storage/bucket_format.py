@@ -1,0 +1,54 @@
+"""A tally as Redis holds it. A stored format.
+
+It has three parts, so that a reader decodes only those that it needs.
+"""
+
+import zlib
+from collections.abc import Iterable
+from typing import Any, Final
+
+import msgspec
+
+from meshsleuth.diagnoser.counts.tallies import ROW, Tally, add_counts
+
+MAX_ROWS: Final = 1000
+"""Distinct matrix rows in one partition's bucket. Counts and Ochiai do not depend on rows."""
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_parts = msgspec.msgpack.Decoder(tuple[int, int, bytes, bytes, bytes]).decode
+_decode_counts = msgspec.msgpack.Decoder(dict[Any, int]).decode
+_decode_histograms = msgspec.msgpack.Decoder(dict[Any, dict[Any, int]]).decode
+
+
+def pack(tally: Tally, start_s: int, serial: int, most_rows: int | None = MAX_ROWS) -> bytes:
+    """The two numbers keep equal tallies apart in a sorted set."""
+    counts = {key: count for key, count in tally.items() if count and key[0] != ROW}
+    rows = [(key, count) for key, count in tally.items() if count and key[0] == ROW]
+    commonest = dict(sorted(rows, key=lambda row: -abs(row[1]))[:most_rows])
+    parts = (zlib.compress(_encode(part), 1) for part in (counts, commonest, tally.histograms))
+    return _encode((start_s, serial, *parts))
+
+
+def serial_of(bucket: bytes) -> int:
+    return _decode_parts(bucket)[1]
+
+
+def add_up(buckets: Iterable[bytes], *, rows: bool = True, histograms: bool = True) -> Tally:
+    total = Tally()
+    for bucket in buckets:
+        _, _, counts_part, rows_part, histograms_part = _decode_parts(bucket)
+        add_counts(total, _decode_counts(zlib.decompress(counts_part)))
+        if rows:
+            add_counts(total, _decode_counts(zlib.decompress(rows_part)))
+        found = _decode_histograms(zlib.decompress(histograms_part)) if histograms else {}
+        if total.histograms:
+            for series, values in found.items():
+                total.add_histogram(series, values)
+        else:
+            total.histograms = found
+    return total
+
+
+def add_rows(total: Tally, buckets: Iterable[bytes]) -> None:
+    for bucket in buckets:
+        add_counts(total, _decode_counts(zlib.decompress(_decode_parts(bucket)[3])))

@@ -1,0 +1,149 @@
+"""Where tallies lie in time.
+
+Each commit adds its counts to the tier of one-second buckets. Once a wider bucket has passed, it
+is summed into the next tier, whose watermark moves on. A later correction goes to every tier
+whose watermark is past it. So all tiers agree, and a long window is a few wide buckets with
+narrow ones at its ends.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Final
+
+from redis.asyncio import Redis
+
+from meshsleuth.contracts.redis import store
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
+from meshsleuth.diagnoser.counts.tallies import Tally
+from meshsleuth.diagnoser.storage.bucket_format import add_rows, add_up
+from meshsleuth.diagnoser.storage.bucket_reader import (
+    SUMMARY_KEPT_S,
+    BucketRange,
+    read_buckets,
+    read_summaries,
+)
+from meshsleuth.diagnoser.storage.renames import Renames, read_renames
+
+RETENTION_S: Final = {1: 30 * 60, 10: 3 * 3600, 60: 86400, 600: 7 * 86400}
+"""How long the buckets of each width are kept."""
+WIDTHS: Final = tuple(RETENTION_S)
+CLOCK_FIELD: Final = "clock"
+"""In a partition's state: the time up to which its stream has been read."""
+_SUMMARISED = WIDTHS[2:]
+_SETTLED_S = 75
+"""By then a bucket has been rolled up, and late verdicts have come."""
+_USUAL_WINDOW_S = 3600
+
+
+def watermark_field(width: int) -> str:
+    return f"rolled:{width}"
+
+
+@dataclass(frozen=True)
+class Window:
+    start_s: int
+    end_s: int
+    tally: Tally
+    slices: list[tuple[BucketRange, Tally]]
+    """The same counts bucket by bucket, in order."""
+    renames: Renames
+    lag_s: float
+    """How much of the window's end has not been read from the streams yet."""
+
+
+def snap(start_s: float, end_s: float, now_s: float) -> tuple[int, int]:
+    """Widen a window to the narrowest buckets that still exist at each of its ends."""
+
+    def width_at(time_s: float) -> int:
+        return next((w for w in WIDTHS if now_s - time_s < RETENTION_S[w] - 2 * w), WIDTHS[-1])
+
+    first, last = width_at(start_s), width_at(end_s)
+    return math.floor(start_s / first) * first, math.ceil(end_s / last) * last
+
+
+def cover_with_buckets(
+    start: int, end: int, watermarks: Mapping[int, int], tier: int = -1
+) -> list[BucketRange]:
+    """Cover [start, end) with the fewest buckets."""
+    width = WIDTHS[tier]
+    if start >= end:
+        return []
+    if width == 1:
+        return [BucketRange(1, start, end)]
+    low, high = -(-start // width) * width, min(end // width * width, watermarks[width])
+    if low >= high:
+        return cover_with_buckets(start, end, watermarks, tier - 1)
+    return [
+        *cover_with_buckets(start, low, watermarks, tier - 1),
+        BucketRange(width, low, high),
+        *cover_with_buckets(high, end, watermarks, tier - 1),
+    ]
+
+
+async def read_window(
+    redis: Redis,
+    start_s: float,
+    end_s: float,
+    now_s: float,
+    *,
+    needs_rows: Callable[[Tally], bool] = lambda _: False,
+    histograms: bool = True,
+) -> Window:
+    """The matrix's rows are dear, so `needs_rows` is asked once the other counts are known."""
+    start, end = snap(start_s, end_s, now_s)
+    pipeline = redis.pipeline(transaction=False)
+    for names in PARTITION_KEYS:
+        pipeline.hmget(names.state, [CLOCK_FIELD, *map(watermark_field, WIDTHS[1:])])
+    states = [[float(value or 0) for value in state] for state in await pipeline.execute()]
+    marks = (dict(zip(WIDTHS[1:], map(int, state[1:]), strict=True)) for state in states)
+    covers = [cover_with_buckets(start, end, watermarks) for watermarks in marks]
+    wide = set.intersection(*({*_worth_a_summary(own, now_s)} for own in covers))
+    summaries = await read_summaries(redis, sorted(wide))
+    buckets = await read_buckets(redis, [_without(own, wide) for own in covers])
+    buckets |= {bucket: [summary] for bucket, summary in summaries.items()}
+    read_until = min(state[0] for state in states) or now_s
+    lag_s = max(0.0, min(end, now_s) - read_until)
+    renames = await read_renames(redis)
+
+    def add_all() -> Window:
+        total, slices = Tally(), []
+        for bucket in sorted(buckets, key=lambda bucket: bucket.start):
+            total.add(tally := add_up(buckets[bucket], rows=False, histograms=histograms))
+            slices.append((bucket, renames.in_tally(tally)))
+        if needs_rows(total):
+            add_rows(total, chain.from_iterable(buckets.values()))
+        return Window(start, end, renames.in_tally(total), slices, renames, lag_s)
+
+    return await asyncio.to_thread(add_all)
+
+
+def _worth_a_summary(ranges: list[BucketRange], now_s: float) -> Iterator[BucketRange]:
+    for width, start, end in ranges:
+        oldest = max(start, int(now_s - SUMMARY_KEPT_S) // width * width)
+        if width in _SUMMARISED:
+            yield from (BucketRange(width, at, at + width) for at in range(oldest, end, width))
+
+
+def _without(ranges: list[BucketRange], summarised: set[BucketRange]) -> list[BucketRange]:
+    left = []
+    for width, start, end in ranges:
+        cuts = sorted(s.start for s in summarised if s.width == width and start <= s.start < end)
+        edges = zip((start, *(cut + width for cut in cuts)), (*cuts, end), strict=True)
+        left += [BucketRange(width, low, high) for low, high in edges if low < high]
+    return left
+
+
+async def summarise_next(redis: Redis, done_until: dict[int, int]) -> bool:
+    """Sum each wide bucket once it has settled, so that no question has to wait for that."""
+    now_s = await store.now_s(redis)
+    for width in _SUMMARISED:
+        end = int(now_s - _SETTLED_S) // width * width
+        start = done_until.get(width, end - _USUAL_WINDOW_S)
+        if start < end:
+            await read_summaries(redis, [BucketRange(width, start, start + width)])
+            done_until[width] = max(start + width, end - _USUAL_WINDOW_S)
+            return True
+    return False

@@ -1,1 +1,0 @@
-"""OpenTelemetry and Prometheus: what comes in by OTLP, and what goes out."""

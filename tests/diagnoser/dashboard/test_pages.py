@@ -1,0 +1,178 @@
+import itertools
+import random
+import re
+
+import pytest
+from playwright.sync_api import expect
+from redis import Redis
+
+from tests.diagnoser.dashboard.traffic import send, send_to_forty_services
+from tests.diagnoser.records import records_of, tree
+from tests.harness import eventually
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+VIEWS = ["overview", "transactions", "matrix", "service", "faults", "aging", "campaigns"]
+
+
+@pytest.fixture(scope="module")
+def large(shared_mesh):
+    with Redis.from_url(shared_mesh.redis_url) as redis:
+        send_to_forty_services(redis, 600, random.Random(1))
+    eventually(lambda: len(shared_mesh.get("topology")["services"]) == 40)
+    return shared_mesh
+
+
+def leaking_build(label, bytes_per_request):
+    rng, requests = random.Random(label), range(0, 4000, 100)
+
+    def run():
+        memory = [5e7 + bytes_per_request * count + rng.gauss(0, 2e4) for count in requests]
+        return {"services": {"web": {"requests": list(requests), "rss_bytes": memory}}}
+
+    return {"version": 1, "build": label, "runs": [run() for _ in range(5)]}
+
+
+def test_empty_pages_say_what_to_do_and_an_outage_is_marked_stale(mesh, page, console_errors):
+    mesh.wait_until_ready()
+    for view in VIEWS:
+        page.goto(f"{mesh.url}/#/{view}")
+        expect(page.locator("nav [aria-current]")).to_have_attribute("href", f"#/{view}")
+        expect(page.locator(".empty code").first).to_contain_text("meshsleuth")
+    assert console_errors == []
+
+    mesh.kill("diagnoser")
+
+    expect(page.get_by_text("Stale")).to_be_visible()
+    expect(page.locator(".notice")).to_contain_text("meshsleuth status")
+    page.close()
+    console_errors.clear()
+
+
+def test_what_comes_from_traffic_stays_text(mesh, page):
+    broken = tree(HOSTILE, phase="exception", operation=f"GET /{HOSTILE}", status=500)
+    # The callee calls back, so the map has a cycle to lay out as well.
+    broken.children = (tree("constructor"),)
+    transactions = [records_of(tree("constructor", broken, phase="exception")) for _ in range(30)]
+    for call in itertools.chain(*transactions):
+        call.reason = call.phase and f"</p><script>alert(2)</script>{HOSTILE}"
+        call.link = "inferred" if call.parent else "entry"
+    with Redis.from_url(mesh.redis_url) as redis:
+        send(redis, transactions)
+    mesh.totals_reach(failed=30)
+
+    page.goto(mesh.url)
+    expect(page.locator(".node")).to_have_count(2)
+    page.locator(".entry").get_by_role("link", name=HOSTILE).click()
+
+    origin = page.locator(".call.origin").first
+    expect(origin).to_contain_text("<script>alert(2)</script>")
+    expect(origin).to_contain_text("inferred link")
+    expect(page.locator(".matrix")).to_contain_text(HOSTILE)
+    expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_forty_services_fit_a_laptop_and_no_box_covers_another(large, page):
+    page.goto(f"{large.url}/#/overview?window=5m")
+    expect(page.locator(".node")).to_have_count(40)
+    expect(page.locator(".node.first")).to_contain_text("payments")
+
+    boxes = page.locator(".node rect").evaluate_all("s => s.map(r => r.getBoundingClientRect())")
+
+    assert min(box["width"] for box in boxes) > 110
+    assert max(box["right"] for box in boxes) < page.viewport_size["width"]
+    for a, b in itertools.combinations(boxes, 2):
+        assert abs(a["x"] - b["x"]) >= a["width"] or abs(a["y"] - b["y"]) >= a["height"]
+
+
+def test_no_view_is_wider_than_a_phone(large, page):
+    page.set_viewport_size({"width": 360, "height": 740})
+    for view in [*VIEWS, "suspect"]:
+        page.goto(f"{large.url}/#/{view}?window=5m&service=payments")
+        expect(page.locator("body:not(.loading) h1")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, view
+        if view == "overview":
+            assert 0 < page.locator(".node.first").bounding_box()["x"] < 250
+
+
+def test_a_refresh_keeps_focus_and_typing_and_a_hidden_tab_asks_nothing(large, page):
+    page.clock.install()
+    page.goto(f"{large.url}/#/faults?window=5m")
+    share = page.get_by_label("Share of calls")
+    share.fill("12")
+    for _ in range(2):
+        with page.expect_request(re.compile("overview")) as asked:
+            page.clock.fast_forward(2000)
+    assert asked.value.headers["cache-control"] == "max-stale"
+    expect(share).to_be_focused()
+    expect(share).to_have_value("12")
+
+    page.evaluate("""() => {
+        Object.defineProperty(document, "hidden", {value: true});
+        window.asked = 0;
+        window.fetch = () => new Promise(() => window.asked++);
+    }""")
+    page.clock.run_for(10_000)
+    assert page.evaluate("window.asked") == 0
+
+
+def test_a_login_link_works_in_one_browser_only(large, browser, page):
+    link = large.cli("open", "--print").stdout.strip()
+    page.goto(link)
+    expect(page.locator("footer")).to_contain_text("Logged in")
+    assert "login" not in page.url
+    assert page.context.cookies() == []
+
+    with browser.new_context() as other:
+        second = other.new_page()
+        second.goto(link)
+        expect(second.locator(".notice").first).to_contain_text("used already")
+
+
+def test_another_site_cannot_make_a_logged_in_browser_write(large, page, console_errors):
+    page.goto(large.cli("open", "--print").stdout.strip())
+    expect(page.locator("footer")).to_contain_text("Logged in")
+    # Another name for the same server is another site, and this page of it has no policy.
+    page.goto(f"http://localhost:{large.api_port}/healthz")
+    form = """url => {
+        const form = Object.assign(document.createElement("form"), {action: url, method: "post"});
+        document.body.append(form);
+        form.submit();
+    }"""
+
+    with page.expect_response(f"{large.url}/api/v1/faults") as reply:
+        page.evaluate(form, f"{large.url}/api/v1/faults")
+
+    assert reply.value.status == 401
+    page.close()
+    console_errors.clear()
+
+
+def test_aging_and_campaign_results_are_shown(large, page):
+    for label, leak in (("v1", 0), ("v2", 0), ("v10", 2000)):
+        assert large.api("/api/v1/runs", "POST", leaking_build(label, leak)).status == 201
+    experiment = {"name": HOSTILE, "verdict": "failed", "reason": "Users saw errors."}
+    result = {"id": "c1", "name": "outage", "verdict": "failed", "experiments": [experiment]}
+    large.api("/api/v1/campaigns", "POST", result | {"started_at": "2030-01-01T00:00:00Z"})
+
+    page.goto(f"{large.url}/#/aging")
+    expect(page.get_by_role("region", name="Verdict")).to_contain_text("v10 ages")
+    page.get_by_role("link", name="Campaigns").press("Enter")
+    page.get_by_role("link", name="outage").press("Enter")
+    page.reload()
+
+    expect(page.locator("summary")).to_contain_text(HOSTILE)
+    expect(page.get_by_text("Users saw errors.")).to_be_visible()
+
+
+def test_a_share_is_not_rounded_to_none_or_all(shared_mesh, page):
+    page.goto(shared_mesh.url)
+
+    shown = page.evaluate(
+        """async (shares) => {
+          const { percent } = await import(new URL("format.js", document.scripts[0].src));
+          return shares.map(percent);
+        }""",
+        [0, 1 / 3001, 3000 / 3001, 1],
+    )
+
+    assert shown == ["0%", "0.0333%", "99.97%", "100%"]
