@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from tests.harness import eventually, fetch, free_port, run_cli
-from tests.java.jvms import compile_shop
+from tests.java_agent.jvms import compile_shop
 from tests.stacks import docker
 
 DOCKERFILE = """FROM meshsleuth-ci-java:{release}

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.harness import Api, eventually, fetch, free_port, missing, run_cli
 
@@ -184,3 +185,7 @@ class Stack(Api):
             names = docker(kind, "ls", "-q", f"--filter=name={self.name}").split()
             docker(kind, "rm", *names, check=False)
         assert not crashes, crashes[0]
+
+
+# The first test that uses Docker also builds our image.
+DOCKER_MARKS = [pytest.mark.docker, pytest.mark.timeout(900)]

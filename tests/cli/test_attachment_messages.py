@@ -6,7 +6,7 @@ import pytest
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.compose_command import split_arguments
-from meshsleuth.compose.config_copy import ConfigCopy
+from meshsleuth.compose.control_plane.config_copy import ConfigCopy
 from meshsleuth.compose.flags import Flags, GivenFlags
 
 EARLIER = Flags(("api", "web"), ("db",), "/my checks.yaml", expose=True, workers=2, port=7200)

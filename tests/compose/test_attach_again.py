@@ -5,7 +5,9 @@ import socket
 import pytest
 
 from tests.harness import eventually, fetch, free_port, listens, new_trace
-from tests.stacks import SERVERS_IMAGE, Stack, docker, inspect, main_process
+from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, inspect, main_process
+
+pytestmark = DOCKER_MARKS
 
 COMPOSE_FILE = f"""
 services:

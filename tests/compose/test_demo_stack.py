@@ -3,7 +3,9 @@ import json
 import pytest
 
 from tests.harness import run_cli
-from tests.stacks import BASE_IMAGE, Stack, docker
+from tests.stacks import BASE_IMAGE, DOCKER_MARKS, Stack, docker
+
+pytestmark = DOCKER_MARKS
 
 
 @pytest.mark.timeout(420)  # It builds ten images and runs two experiments.

@@ -11,7 +11,9 @@ import pytest
 
 from tests.compose.observing import Observers, run_to_end
 from tests.harness import eventually, fetch, require
-from tests.stacks import SERVERS_IMAGE, docker, inspect, main_process
+from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, docker, inspect, main_process
+
+pytestmark = DOCKER_MARKS
 
 each_client = pytest.mark.parametrize("client", ["client", "stranger"])
 each_family = pytest.mark.parametrize("family", ["-4", "-6"], ids=["ipv4", "ipv6"])

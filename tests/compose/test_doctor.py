@@ -7,11 +7,13 @@ import pytest
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.doctor import machine
-from meshsleuth.compose.doctor.trial import trial
-from meshsleuth.compose.engine import docker_engine
-from meshsleuth.compose.hosts import Host
+from meshsleuth.compose.doctor.scratch_container import trial
+from meshsleuth.compose.engine.client import docker_engine
+from meshsleuth.compose.engine.host import Host
 from tests.harness import run_cli
-from tests.stacks import SERVERS_IMAGE, Stack, docker, require_docker
+from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
+
+pytestmark = DOCKER_MARKS
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 from tests import hotrod
-from tests.stacks import Stack
+from tests.stacks import DOCKER_MARKS, Stack
+
+pytestmark = DOCKER_MARKS
 
 
 def test_transactions_are_whole_and_each_back_end_is_blamed_with_no_config(tmp_path):

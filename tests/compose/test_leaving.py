@@ -9,7 +9,9 @@ import pytest
 
 from tests.compose.observing import Observers, run_to_end
 from tests.harness import eventually
-from tests.stacks import nftables_tables, started_at
+from tests.stacks import DOCKER_MARKS, nftables_tables, started_at
+
+pytestmark = DOCKER_MARKS
 
 QUIET_S = 3
 """Far longer than a sidecar lets an idle connection live, once it is leaving."""

@@ -8,7 +8,9 @@ import aiohttp
 import pytest
 
 from tests.harness import eventually, fetch, new_trace
-from tests.stacks import SERVERS_IMAGE, Stack, docker
+from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
+
+pytestmark = DOCKER_MARKS
 
 TLS_AND_HTTP = """
 openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=x -keyout /tmp/key -out /tmp/cert

@@ -3,7 +3,9 @@
 import pytest
 
 from tests.harness import eventually
-from tests.stacks import SERVERS_IMAGE, Stack, docker
+from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
+
+pytestmark = DOCKER_MARKS
 
 STACK = """
 x-service: &service {image: meshsleuth-ci-servers, stop_signal: SIGKILL}

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests.harness import MESHSLEUTH, TOKEN, eventually, fetch
-from tests.stacks import SERVERS_IMAGE, Stack, docker
+from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
+
+pytestmark = DOCKER_MARKS
 
 COMMON = f"image: {SERVERS_IMAGE}, stop_signal: SIGKILL"
 PUBLISHED = 'ports: ["127.0.0.1:${PORT}:8000"]'

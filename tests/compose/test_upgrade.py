@@ -12,7 +12,18 @@ import tarfile
 import pytest
 
 from tests.harness import TOKEN, Api, eventually, fetch, new_trace
-from tests.stacks import SERVERS_IMAGE, TESTS, Stack, docker, inspect, nftables_tables, started_at
+from tests.stacks import (
+    DOCKER_MARKS,
+    SERVERS_IMAGE,
+    TESTS,
+    Stack,
+    docker,
+    inspect,
+    nftables_tables,
+    started_at,
+)
+
+pytestmark = DOCKER_MARKS
 
 RELEASE = "1fc0093"
 IDLE = f"{{image: {SERVERS_IMAGE}, command: sleep infinity, stop_signal: SIGKILL}}"

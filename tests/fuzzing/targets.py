@@ -12,7 +12,7 @@ import h11
 from meshsleuth.cli.spreadsheets import read_columns
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.controller.stack_traces import StackTraces
+from meshsleuth.compose.attacher.stack_traces import StackTraces
 from meshsleuth.compose.java.dockerfile import rewrite
 from meshsleuth.contracts.faults.rules import field_steps
 from meshsleuth.contracts.naming import OperationNamer

@@ -69,7 +69,7 @@ def augment(
         "checks": [],
     }
     if not no_build:
-        from meshsleuth.compose.engine import docker_engine
+        from meshsleuth.compose.engine.client import docker_engine
         from meshsleuth.compose.java import verification
         from meshsleuth.compose.java.base_image import Augmenter
 

@@ -16,8 +16,8 @@ def image() -> None:
 
     Example: meshsleuth image
     """
-    from meshsleuth.compose.engine import docker_engine
-    from meshsleuth.compose.image import ensure_image
+    from meshsleuth.compose.engine.client import docker_engine
+    from meshsleuth.compose.engine.image import ensure_image
 
     with docker_engine() as api:
         print(ensure_image(api, output.tell))

@@ -95,7 +95,7 @@ def record(
     with ExitStack() as stack:
         watched = None
         if client.get("/api/v1/services")["attacher"]:
-            from meshsleuth.compose.engine import docker_engine
+            from meshsleuth.compose.engine.client import docker_engine
             from meshsleuth.compose.recorded_stack import RecordedStack
 
             watched = RecordedStack(stack.enter_context(docker_engine()), client)

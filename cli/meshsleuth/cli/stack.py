@@ -81,8 +81,8 @@ def up(
     )
     files, arguments = files or [], compose_arguments or []
     if augment:
-        from meshsleuth.compose.engine import docker_engine
-        from meshsleuth.compose.hosts import Host
+        from meshsleuth.compose.engine.client import docker_engine
+        from meshsleuth.compose.engine.host import Host
         from meshsleuth.compose.java.services import augment_services
 
         with docker_engine() as api:
@@ -163,7 +163,7 @@ def down(
 @contextmanager
 def _attachment() -> Iterator[Attachment]:
     from meshsleuth.compose.attachment import Attachment
-    from meshsleuth.compose.engine import docker_engine
+    from meshsleuth.compose.engine.client import docker_engine
 
     with docker_engine() as api:
         yield Attachment(api, output.tell)

@@ -15,23 +15,23 @@ from docker import APIClient
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
-from meshsleuth.compose import upgrade
-from meshsleuth.compose.api_port import ApiPorts
-from meshsleuth.compose.assignment import Assignment
 from meshsleuth.compose.compose_command import Compose, folder_of, has_compose_file, split_arguments
-from meshsleuth.compose.config_copy import ConfigCopy
-from meshsleuth.compose.control_plane import ControlPlane
-from meshsleuth.compose.coverage import Coverage, containers_of
-from meshsleuth.compose.engine import ENGINE_ERRORS
+from meshsleuth.compose.control_plane import upgrade
+from meshsleuth.compose.control_plane.api_port import ApiPorts
+from meshsleuth.compose.control_plane.assignment import Assignment
+from meshsleuth.compose.control_plane.config_copy import ConfigCopy
+from meshsleuth.compose.control_plane.container_specs import Parts
+from meshsleuth.compose.control_plane.containers import ControlPlane
+from meshsleuth.compose.control_plane.otel_variables import telemetry_variables
+from meshsleuth.compose.control_plane.rollout import Rollout
+from meshsleuth.compose.engine.client import ENGINE_ERRORS
+from meshsleuth.compose.engine.host import Host
+from meshsleuth.compose.engine.image import ensure_image
+from meshsleuth.compose.engine.interrupts import deferred_interrupts, guarded_interrupts
 from meshsleuth.compose.flags import FLAGS_FILE, Flags, GivenFlags
-from meshsleuth.compose.hosts import Host
-from meshsleuth.compose.image import ensure_image
-from meshsleuth.compose.interrupts import deferred_interrupts, guarded_interrupts
-from meshsleuth.compose.parts import Parts
 from meshsleuth.compose.project import Project
-from meshsleuth.compose.readiness import ClosedPorts, in_words, wait_for_ports
-from meshsleuth.compose.rollout import Rollout
-from meshsleuth.compose.telemetry import telemetry_variables
+from meshsleuth.compose.server_readiness import ClosedPorts, in_words, wait_for_ports
+from meshsleuth.compose.sidecar_readiness import Coverage, containers_of
 from meshsleuth.contracts.api.client import Client
 
 

@@ -9,7 +9,7 @@ from typing import Final
 import msgspec
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.config_copy import config_in
+from meshsleuth.compose.control_plane.config_copy import config_in
 from meshsleuth.compose.project import RUN_FOLDER
 
 FLAGS_FILE: Final = f"{RUN_FOLDER}/flags.json"

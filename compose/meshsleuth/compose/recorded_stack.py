@@ -10,7 +10,7 @@ from docker import APIClient
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
-from meshsleuth.compose.coverage import PATIENCE_S, Coverage
+from meshsleuth.compose.sidecar_readiness import TIMEOUT_S, Coverage
 from meshsleuth.contracts.api.client import Client
 
 _SETTLED_S = 5
@@ -26,7 +26,7 @@ class RecordedStack:
         running = [c for c in self._coverage.containers() if c["State"] == "running"]
         before = self._settled_ports
         self._coverage.restart([container["Id"] for container in running])
-        give_up = time.monotonic() + PATIENCE_S
+        give_up = time.monotonic() + TIMEOUT_S
         while True:
             statuses = self._coverage.wait()
             late = [s["name"] for s in statuses if s["listening_ports"] < before.get(s["name"], 0)]
@@ -41,7 +41,7 @@ class RecordedStack:
         """Right after `up`, services are still opening the ports that a restart must bring back."""
         counts: dict[str, int] = {}
         changed = started = time.monotonic()
-        while time.monotonic() < min(changed + _SETTLED_S, started + PATIENCE_S):
+        while time.monotonic() < min(changed + _SETTLED_S, started + TIMEOUT_S):
             latest = {s["name"]: s["listening_ports"] for s in self._coverage.wait()}
             if latest != counts:
                 counts, changed = latest, time.monotonic()

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from meshsleuth.compose.controller.log_watch import timed_lines
-from meshsleuth.compose.controller.stack_traces import StackTraces
+from meshsleuth.compose.attacher.log_watch import timed_lines
+from meshsleuth.compose.attacher.stack_traces import StackTraces
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PYTHON = """Traceback (most recent call last):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from meshsleuth.compose.telemetry import telemetry_variables
+from meshsleuth.compose.control_plane.otel_variables import telemetry_variables
 from meshsleuth.diagnoser.counts.tallies import EDGE
 from meshsleuth.diagnoser.export import gauges
 from tests.chain import running_chain

@@ -17,7 +17,7 @@ from meshsleuth.sidecar.java.channel_files import ChannelFiles
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.metrics.meter import Meter
 from tests.harness import eventually, fetch, free_port, listens, missing
-from tests.java.jvms import AGENT, H2, compile_shop, program
+from tests.java_agent.jvms import AGENT, H2, compile_shop, program
 from tests.sidecar.metrics.sandboxes import Sandbox, open_descriptors, read
 
 ORDERS = "Shop.sumOrders():java.sql.SQLException"

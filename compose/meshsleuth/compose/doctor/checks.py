@@ -8,11 +8,11 @@ from docker import APIClient
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.doctor import machine
 from meshsleuth.compose.doctor.findings import Finding, finding
+from meshsleuth.compose.doctor.scratch_container import trial
 from meshsleuth.compose.doctor.stack import Stack, judge_config, judge_project
-from meshsleuth.compose.doctor.trial import trial
-from meshsleuth.compose.engine import docker_engine
-from meshsleuth.compose.hosts import Host
-from meshsleuth.compose.image import ensure_image
+from meshsleuth.compose.engine.client import docker_engine
+from meshsleuth.compose.engine.host import Host
+from meshsleuth.compose.engine.image import ensure_image
 
 
 def examine(

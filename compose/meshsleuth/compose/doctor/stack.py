@@ -10,14 +10,14 @@ from docker.errors import NotFound
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
-from meshsleuth.compose.assignment import Assignment
+from meshsleuth.compose.attacher.inventory import reason_to_skip
 from meshsleuth.compose.compose_command import Compose, folder_of, has_compose_file
-from meshsleuth.compose.config_copy import ConfigCopy
-from meshsleuth.compose.control_plane import ControlPlane
-from meshsleuth.compose.controller.inventory import reason_to_skip
-from meshsleuth.compose.coverage import containers_of
+from meshsleuth.compose.control_plane.assignment import Assignment
+from meshsleuth.compose.control_plane.config_copy import ConfigCopy
+from meshsleuth.compose.control_plane.containers import ControlPlane
 from meshsleuth.compose.doctor.findings import Verdict
 from meshsleuth.compose.flags import Flags
+from meshsleuth.compose.sidecar_readiness import containers_of
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from docker.errors import APIError
 from docker.types import LogConfig
 from requests import RequestException
 
-from meshsleuth.compose.image import archive
-from meshsleuth.compose.interrupts import deferred_interrupts
+from meshsleuth.compose.engine.image import archive
+from meshsleuth.compose.engine.interrupts import deferred_interrupts
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _VERSION = re.compile(r'^\S+ version "(?:1\.)?(\d+)', re.MULTILINE)
 
 
@@ -30,7 +30,7 @@ class Outcome:
     def summary(self) -> str:
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
         said = " / ".join([line for line in lines if not line.startswith("Picked up ")][:4])
-        return said if self.status is not None else f"no end after {_PATIENCE_S} s: {said}"
+        return said if self.status is not None else f"no end after {_TIMEOUT_S} s: {said}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def run(
             api.put_archive(container, "/", archive(files))
         api.start(container)
         try:
-            status = api.wait(container, timeout=_PATIENCE_S)["StatusCode"]
+            status = api.wait(container, timeout=_TIMEOUT_S)["StatusCode"]
         except RequestException:
             status = None
         return Outcome(status, api.logs(container).decode(errors="replace"))

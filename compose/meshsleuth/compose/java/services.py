@@ -15,7 +15,7 @@ from docker import APIClient
 from meshsleuth.common.api_token import state_folder
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.compose_command import FILE_NAMES, Compose, split_arguments
-from meshsleuth.compose.image import has_image
+from meshsleuth.compose.engine.image import has_image
 from meshsleuth.compose.java.base_image import Augmenter
 from meshsleuth.compose.java.recipes import AGENT_OPTION, OPTION_VARIABLES, find_recipe, read_agent
 from meshsleuth.compose.java.references import Reference

@@ -1,0 +1,18 @@
+"""`python3 -m meshsleuth.compose.attacher PROJECT`, which `attach` runs in a container."""
+
+import asyncio
+import logging
+import sys
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.compose.attacher.reconciler import Attacher
+from meshsleuth.compose.engine.client import docker_engine
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        with docker_engine() as api:
+            asyncio.run(Attacher(api, sys.argv[1]).serve())
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,246 @@
+"""Follow Docker's events, give each container of a project a sidecar, and publish the directory.
+
+An event only says which container to look at. What happens to it follows from its state, so a
+lost or late event does no harm, and a sweep mends whatever is left. The attacher holds nothing
+that traffic needs, and a new one finds the sidecars of the last.
+"""
+
+import asyncio
+import logging
+import signal
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from docker import APIClient
+from docker.errors import APIError, NotFound
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.compose import project as names
+from meshsleuth.compose.attacher import inventory
+from meshsleuth.compose.attacher.first_processes import FirstProcesses
+from meshsleuth.compose.attacher.launcher_client import LauncherAwayError, LauncherClient
+from meshsleuth.compose.attacher.log_watch import LogWatch
+from meshsleuth.compose.attacher.publisher import Publisher
+from meshsleuth.compose.attacher.watched_container import Surroundings, WatchedContainer
+from meshsleuth.compose.control_plane.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
+from meshsleuth.compose.engine.client import ENGINE_ERRORS
+from meshsleuth.contracts.exception_reports import Report
+from meshsleuth.contracts.fleet.directory import Container, Directory
+from meshsleuth.contracts.launching.messages import Configure
+
+logger = logging.getLogger(__name__)
+
+_TICK_S = 0.1
+_PUBLISH_GAP_S = 0.03
+_SWEEP_S, _SWEEP_GAP_S = 10.0, 0.5
+_FIRST_PROCESS_POLL_S, _FIRST_PROCESS_TIMEOUT_S = 0.01, 60.0
+_THREADS = 128
+"""An inspection waits for as long as its container starts, and measurements must not queue."""
+_ACTIONS = ["create", "start", "die", "destroy", "rename", "connect", "disconnect"]
+
+
+class Attacher:
+    def __init__(self, api: APIClient, project: str) -> None:
+        self._api = api
+        self._project = project
+        self._launcher = LauncherClient(Path(names.LAUNCHER_SOCKET), names.REDIS_URL)
+        self._publisher = Publisher(names.REDIS_URL)
+        self._tasks = asyncio.TaskGroup()
+        self._assignment = Assignment("")
+        self._watched: dict[str, WatchedContainer] = {}
+        self._removed: dict[str, Container] = {}
+        """By service. The last container of each stays listed, as the cause of failed calls."""
+        self._outsiders: list[str] = []
+        self._starting_until: dict[str, float] = {}
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._changed, self._networks_changed, self._has_starts = (
+            asyncio.Event() for _ in range(3)
+        )
+        self._surroundings = Surroundings(
+            self._launcher, self._tasks, self._publisher.sign_off, self._changed.set
+        )
+        self._logs: LogWatch
+
+    async def serve(self) -> None:
+        loop, serving = asyncio.get_running_loop(), asyncio.current_task()
+        assert serving
+        loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, serving.cancel)
+        self._logs = LogWatch(
+            self._api, lambda *found: loop.call_soon_threadsafe(self._on_exception, *found)
+        )
+        try:
+            async with self._tasks:
+                await self._start(loop)
+        except* (UserError, *ENGINE_ERRORS) as errors:
+            # Left in a group, it would be reported as a bug of ours.
+            raise errors.exceptions[0] from None
+        except* asyncio.CancelledError:
+            await self._publisher.close()
+
+    async def _start(self, loop: asyncio.AbstractEventLoop) -> None:
+        while not self._read_assignment():  # noqa: ASYNC110
+            await asyncio.sleep(_TICK_S)
+        events = self._api.events(decode=True, filters={"event": _ACTIONS})
+
+        def follow() -> None:
+            for event in events:
+                loop.call_soon_threadsafe(self._on_event, event)
+
+        listener = threading.Thread(target=follow, daemon=True)
+        listener.start()
+        self._tasks.create_task(self._catch_starts())
+        # A directory with only some of the containers would take their names from the sidecars.
+        await self._sweep()
+        for chore in (self._keep_sweeping(), self._keep_in_line(), self._keep_alive(listener)):
+            self._tasks.create_task(chore)
+
+    def _read_assignment(self) -> bool:
+        # While `attach` writes it, it may be missing or cut short.
+        with suppress(OSError, msgspec.DecodeError):
+            text = Path(ASSIGNMENT_FILE).read_bytes()
+            self._assignment = msgspec.json.decode(text, type=Assignment)
+            return True
+        return False
+
+    def _spawn(self, work: Any) -> None:
+        with suppress(RuntimeError):  # We are ending, and other threads still call.
+            self._tasks.create_task(work)
+
+    def _on_event(self, event: dict[str, Any]) -> None:
+        details = event["Actor"].get("Attributes") or {}
+        if event["Type"] == "network":
+            self._networks_changed.set()
+            if not (watched := self._watched.get(details.get("container", ""))):
+                return
+            if watched.info["State"]["Pid"]:
+                self._spawn(self._look_at(watched.id))
+            if event["Action"] == "connect":
+                self._starting_until[watched.id] = time.monotonic() + _FIRST_PROCESS_TIMEOUT_S
+                self._has_starts.set()
+        elif event["Type"] == "container" and self._is_ours(details):
+            # By the time of an inspection, it may run again.
+            if "exitCode" in details and (watched := self._watched.get(event["Actor"]["ID"])):
+                watched.last_exit_code = int(details["exitCode"])
+            self._starting_until.pop(event["Actor"]["ID"], None)
+            self._spawn(self._look_at(event["Actor"]["ID"]))
+
+    def _is_ours(self, labels: dict[str, str]) -> bool:
+        marks = (names.COMPOSE_SERVICE, names.COMPOSE_CONFIG_HASH)
+        return labels.get(names.COMPOSE_PROJECT) == self._project and all(
+            m in labels for m in marks
+        )
+
+    def _on_exception(self, container: str, report: Report) -> None:
+        self._spawn(self._publisher.pass_on(container, report))
+
+    async def _catch_starts(self) -> None:
+        processes = FirstProcesses()
+        processes.scan()
+        while await self._has_starts.wait():
+            await asyncio.sleep(_FIRST_PROCESS_POLL_S)
+            found = processes.scan()
+            for container, deadline in list(self._starting_until.items()):
+                if container in found or time.monotonic() > deadline:
+                    del self._starting_until[container]
+                if container in found and (watched := self._watched.get(container)):
+                    watched.found_starting(found[container])
+                    watched.reconcile(self._assignment)
+            if not self._starting_until:
+                self._has_starts.clear()
+
+    async def _look_at(self, container: str) -> None:
+        async with self._locks[container]:
+            try:
+                info = await asyncio.to_thread(self._api.inspect_container, container)
+            except NotFound:
+                self._forget(container)
+                return
+            except APIError as error:
+                logger.info("Docker would not describe %s: %s", container[:12], error.explanation)
+                return
+            if watched := self._watched.get(container):
+                watched.update(info)
+            else:
+                watched = self._watched[container] = WatchedContainer(info, self._surroundings)
+                self._removed.pop(inventory.service_of(info), None)
+            watched.reconcile(self._assignment)
+            self._follow_log(watched)
+            self._changed.set()
+
+    def _forget(self, container: str) -> None:
+        self._locks.pop(container, None)
+        self._launcher.forget(container)
+        if watched := self._watched.pop(container, None):
+            watched.close()
+            gone = msgspec.structs.replace(watched.describe(), state="removed", ports=[])
+            if all(inventory.service_of(w.info) != gone.service for w in self._watched.values()):
+                self._removed[gone.service] = gone
+            self._changed.set()
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._networks_changed.wait(), _SWEEP_S)
+                await asyncio.sleep(_SWEEP_GAP_S)
+            self._networks_changed.clear()
+            self._spawn(self._sweep())
+
+    async def _sweep(self) -> None:
+        known, states, outsiders = set(self._watched), {}, set()
+        for entry in await asyncio.to_thread(self._api.containers, all=True):
+            outsiders.update(inventory.addresses_of(entry, "Gateway"))
+            if self._is_ours(entry["Labels"] or {}):
+                states[entry["Id"]] = entry["State"]
+            else:
+                outsiders.update(inventory.addresses_of(entry, "IPAddress"))
+        self._outsiders = sorted(outsiders)
+        seen = {key: watched.info["State"]["Status"] for key, watched in self._watched.items()}
+        stale = (key for key in known | set(states) if states.get(key) != seen.get(key))
+        await asyncio.gather(*map(self._look_at, stale))
+
+    async def _keep_in_line(self) -> None:
+        prepared = confirmed = ""
+        while True:
+            self._changed.clear()
+            self._read_assignment()
+            assignment = self._assignment
+            if prepared != assignment.revision:
+                with suppress(LauncherAwayError):
+                    self._launcher.send(Configure(assignment.config))
+                    prepared = assignment.revision
+            for watched in self._watched.values():
+                watched.reconcile(assignment)
+            is_settled = all(watched.is_settled() for watched in self._watched.values())
+            is_published = await self._publisher.publish(self._directory())
+            if is_settled and is_published and confirmed != prepared == assignment.revision:
+                confirmed = prepared
+                print(msgspec.json.encode(Confirmation(confirmed)).decode(), flush=True)
+            await asyncio.sleep(_PUBLISH_GAP_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _TICK_S)
+
+    def _directory(self) -> Directory:
+        containers = [watched.describe() for watched in self._watched.values()]
+        containers += self._removed.values()
+        return Directory(sorted(containers, key=lambda container: container.name), self._outsiders)
+
+    async def _keep_alive(self, listener: threading.Thread) -> None:
+        while listener.is_alive():
+            for watched in self._watched.values():
+                self._follow_log(watched)
+            await self._publisher.keep_alive()
+            await asyncio.sleep(1)
+        raise UserError("Docker's stream of events has ended.")
+
+    def _follow_log(self, watched: WatchedContainer) -> None:
+        info = watched.info
+        if info["State"]["Pid"] and not watched.skipped:
+            self._logs.follow(watched.id, inventory.service_of(info), info["State"]["StartedAt"])

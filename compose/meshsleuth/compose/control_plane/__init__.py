@@ -1,0 +1,1 @@
+"""The containers that we add to a project: Redis, diagnosers, the launcher and the attacher."""
