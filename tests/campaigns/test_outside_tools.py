@@ -5,7 +5,7 @@ from pathlib import Path
 import boto3
 import pytest
 
-from tests.campaigns.plans import first_run, marker_fault, run_plan, write_plan
+from tests.campaigns.plan_files import first_run, marker_fault, run_plan, write_plan
 from tests.harness import eventually, free_port, listens, run_cli
 from tests.outside_servers import start_prometheus, start_sshd
 

@@ -21,7 +21,7 @@ from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS, PARTITIONS, partition_of
 from meshsleuth.diagnoser.api.app import make_app
 from meshsleuth.diagnoser.ingest.partition import Partition
-from tests.campaigns.plans import client_of, run_plan, write_plan
+from tests.campaigns.plan_files import client_of, run_plan, write_plan
 from tests.chain import running_chain
 from tests.diagnoser.otlp_intake.traced import traced_service
 from tests.harness import TOKEN, Mesh, eventually, fetch, listens, new_trace, require, run_cli

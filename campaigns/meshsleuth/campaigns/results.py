@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from meshsleuth.campaigns.secrets import Secrets, with_keyed_texts
+from meshsleuth.campaigns.plans.secrets import Secrets, with_keyed_texts
 from meshsleuth.diagnoser.impact.result import ALPHA, false_discovery_rates
 
 type Verdict = Literal["survived", "failed", "not_applied", "no_data"]
@@ -17,7 +17,7 @@ _WORST_FIRST: tuple[Verdict, ...] = ("failed", "no_data", "not_applied", "surviv
 _OUR_OWN_WORDS = ("id", "plan", "state", "verdict", "metric")
 
 
-class Seen(BaseModel):
+class WorkloadStats(BaseModel):
     """What the stack's users saw during one workload."""
 
     start: datetime
@@ -69,12 +69,12 @@ class CollectorResult(BaseModel):
     error: str | None = None
 
 
-class Run(BaseModel):
+class RunResult(BaseModel):
     number: int
     verdict: Verdict = "no_data"
     reason: str = "It did not finish."
-    golden: Seen | None = None
-    faulted: Seen | None = None
+    golden: WorkloadStats | None = None
+    faulted: WorkloadStats | None = None
     faults: list[FaultResult] = []
     recovered: bool | None = None
     recovery_s: float | None = Field(None, description="From the end of the last undo.")
@@ -91,7 +91,7 @@ class ExperimentResult(BaseModel):
     reason: str = "It did not run."
     calls_hit: int | None = None
     planned_runs: int
-    runs: list[Run] = []
+    runs: list[RunResult] = []
 
     def sum_up(self) -> None:
         if not self.runs:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from meshsleuth.campaigns.matrices import Edges
-from meshsleuth.campaigns.plan import StackSettings
+from meshsleuth.campaigns.plans.matrices import Edges
+from meshsleuth.campaigns.plans.model import StackSettings
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.api.client import Client

@@ -15,7 +15,7 @@ from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
-    from meshsleuth.campaigns.plan_source import PlanSource
+    from meshsleuth.campaigns.plans.source import PlanSource
 
 _EXIT_STATUSES = {"survived": 0, "failed": 1, "not_applied": 3, "no_data": 3}
 _USUAL_LOCUSTFILE = Path("locustfile.py")
@@ -40,15 +40,15 @@ def init(
 
     Example: meshsleuth campaign init -o plan.yaml
     """
-    from meshsleuth.campaigns.starter import Wishes, starter_plan
+    from meshsleuth.campaigns.plans.scaffold import ScaffoldOptions, scaffold_plan
 
     if locustfile and not locustfile.is_file():
         raise UserError(f"There is no locustfile at {locustfile}. Check -f.")
     if out and out.exists():
         raise UserError(f"-o: {out} exists. Name a new file.")
     locustfile = locustfile or (_USUAL_LOCUSTFILE if _USUAL_LOCUSTFILE.is_file() else None)
-    wishes = Wishes(out.parent if out else Path(), locustfile, host, users, seconds)
-    plan = starter_plan(place(url, project).stack(), wishes)
+    options = ScaffoldOptions(out.parent if out else Path(), locustfile, host, users, seconds)
+    plan = scaffold_plan(place(url, project).stack(), options)
     if out:
         output.write_file(out, plan)
         output.say(f"Wrote {out}. Read it, then: meshsleuth campaign run {out}")
@@ -69,7 +69,7 @@ def validate(
 
     Example: meshsleuth campaign validate plan.yaml --live
     """
-    from meshsleuth.campaigns import preparation
+    from meshsleuth.campaigns.plans import preparation
 
     result = preparation.validate(_source(plan), place(url, project) if live else None)
     if as_json:
@@ -93,10 +93,10 @@ def run(
 
     Example: meshsleuth campaign run plan.yaml -o report.html
     """
-    from meshsleuth.campaigns.archive import new_id
-    from meshsleuth.campaigns.preparation import keep_only, prepare
+    from meshsleuth.campaigns.execution.runner import Runner
+    from meshsleuth.campaigns.plans.preparation import keep_only, prepare
     from meshsleuth.campaigns.reports.outline import summary_of
-    from meshsleuth.campaigns.runner import Runner
+    from meshsleuth.campaigns.storage.archive import new_id
 
     formats = reports.formats_of(out)
     prepared = prepare(_source(plan), place(url, project))
@@ -123,7 +123,7 @@ def stop(
 
     Example: meshsleuth campaign stop last
     """
-    from meshsleuth.campaigns.archive import stop_campaign
+    from meshsleuth.campaigns.storage.archive import stop_campaign
 
     campaign = stop_campaign(reports.resolved(campaign_id))
     if as_json:
@@ -146,7 +146,7 @@ def recover(
 
     Example: meshsleuth campaign recover
     """
-    from meshsleuth.campaigns import recovery
+    from meshsleuth.campaigns.undo import recovery
 
     outcomes = recovery.recover(forget=forget)
     output.print_items(outcomes, ["campaign", "what", "error"], "Nothing was left.", as_json)
@@ -174,8 +174,8 @@ def serve(
 
 
 def _source(plan: str) -> "PlanSource":
-    from meshsleuth.campaigns.plan_source import PlanSource
-    from meshsleuth.campaigns.stored_plans import PLANS
+    from meshsleuth.campaigns.plans.source import PlanSource
+    from meshsleuth.campaigns.storage.stored_plans import PLANS
 
     is_kept = plan in PLANS.names() and not Path(plan).exists()
     return PLANS.get(plan).source() if is_kept else PlanSource.of_file(Path(plan))

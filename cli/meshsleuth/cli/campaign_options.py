@@ -10,9 +10,10 @@ import typer
 
 from meshsleuth.cli import output
 from meshsleuth.contracts.api.client import DEFAULT_URL, Client
+from meshsleuth.injectors.advisor.findings import Place
 
 if TYPE_CHECKING:
-    from meshsleuth.campaigns.preparation import Place
+    pass
 
 _WHY = "this command covers all that is kept on this machine, whatever its stack."
 
@@ -29,6 +30,6 @@ UnusedProject = Annotated[
 
 
 def place(url: str | None, project: str | None) -> "Place":
-    from meshsleuth.campaigns.preparation import Place
+    from meshsleuth.campaigns.plans.preparation import StackLocation
 
-    return Place(None if project or not url else Client(url).url, project, DEFAULT_URL)
+    return StackLocation(None if project or not url else Client(url).url, project, DEFAULT_URL)

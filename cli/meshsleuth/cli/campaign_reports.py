@@ -28,7 +28,7 @@ def campaigns(url: UnusedUrl = None, project: UnusedProject = None, as_json: Jso
 
     Example: meshsleuth campaign list
     """
-    from meshsleuth.campaigns.archive import all_campaigns
+    from meshsleuth.campaigns.storage.archive import all_campaigns
 
     output.print_items(
         all_campaigns(),
@@ -48,8 +48,8 @@ def show(
 
     Example: meshsleuth campaign show last
     """
-    from meshsleuth.campaigns.archive import read_campaign
     from meshsleuth.campaigns.reports.outline import outline_of
+    from meshsleuth.campaigns.storage.archive import read_campaign
 
     campaign = read_campaign(resolved(campaign_id))
     if as_json:
@@ -69,7 +69,7 @@ def report(
 
     Example: meshsleuth campaign report last -o report.html -o junit.xml
     """
-    from meshsleuth.campaigns.archive import read_campaign
+    from meshsleuth.campaigns.storage.archive import read_campaign
 
     write_reports(read_campaign(resolved(campaign_id)), formats_of(out))
     if as_json:
@@ -77,7 +77,7 @@ def report(
 
 
 def resolved(campaign_id: str) -> str:
-    from meshsleuth.campaigns.archive import all_campaigns
+    from meshsleuth.campaigns.storage.archive import all_campaigns
 
     newest = all_campaigns() if campaign_id == "last" else []
     return newest[0].id if newest else campaign_id

@@ -25,8 +25,8 @@ def plans(
 
     Example: meshsleuth campaign plans --add plan.yaml
     """
-    from meshsleuth.campaigns.plan_source import PlanSource
-    from meshsleuth.campaigns.stored_plans import PLANS, add_plan
+    from meshsleuth.campaigns.plans.source import PlanSource
+    from meshsleuth.campaigns.storage.stored_plans import PLANS, add_plan
 
     if add and not (plan_id or delete):
         plan = add_plan(PlanSource.of_file(add))
@@ -59,7 +59,7 @@ def workers(
     """
     from pydantic import ValidationError
 
-    from meshsleuth.campaigns.workers import WORKERS, NewWorker, add_worker
+    from meshsleuth.campaigns.storage.workers import WORKERS, NewWorker, add_worker
     from meshsleuth.common.validation import first_problem
 
     if (add and delete) or ((add or delete) and not name):
@@ -86,10 +86,10 @@ def injectors(url: UnusedUrl = None, project: UnusedProject = None, as_json: Jso
 
     Example: meshsleuth campaign injectors
     """
-    from meshsleuth.campaigns import offers
+    from meshsleuth.campaigns.plans import catalog
 
     columns = ["name", "target_types", "kinds", "summary"]
-    output.print_items(offers.injectors(), columns, "", as_json)
+    output.print_items(catalog.injectors(), columns, "", as_json)
 
 
 def targets(
@@ -103,12 +103,12 @@ def targets(
 
     Example: meshsleuth campaign targets --type container
     """
-    from meshsleuth.campaigns import offers
+    from meshsleuth.campaigns.plans import catalog
 
     if types:
-        output.print_items(offers.target_types(), ["name", "injectors"], "", as_json)
+        output.print_items(catalog.target_types(), ["name", "injectors"], "", as_json)
     else:
-        found = offers.targets(place(url, project).stack(), wanted)
+        found = catalog.targets(place(url, project).stack(), wanted)
         output.print_items(found, ["type", "name"], "The stack has no such target.", as_json)
 
 
@@ -117,6 +117,6 @@ def schema() -> None:
 
     Example: meshsleuth campaign schema > plan.schema.json
     """
-    from meshsleuth.campaigns.offers import plan_schema
+    from meshsleuth.campaigns.plans.catalog import plan_schema
 
     output.print_json(plan_schema())

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Section
-from meshsleuth.injectors.tether import Background, last_lines, tethered
+from meshsleuth.injectors.supervised_process import Background, last_lines, tethered
 
 _SSH_FAILED = 255
 

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.base import Effect, Injection, Injector, Stack
 from meshsleuth.injectors.containers import Containers, Inspection, Selector
-from meshsleuth.injectors.tether import Background, last_lines
+from meshsleuth.injectors.supervised_process import Background, last_lines
 
 STOP_GRACE_S = 5
 _CPU_PERIOD_US = 100_000

@@ -13,7 +13,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Duration, Pause, Section
 from meshsleuth.injectors.base import Effect, Injection, Injector
 from meshsleuth.injectors.containers import Containers, Selector, ensure_image
-from meshsleuth.injectors.tether import Background, last_lines
+from meshsleuth.injectors.supervised_process import Background, last_lines
 
 _SPARED = "label=com.gaiaadm.pumba.skip=true"
 _ONE_SHOT = ("kill", "stop")

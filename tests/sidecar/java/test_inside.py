@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.campaigns.plans import run_plan, write_plan
+from tests.campaigns.plan_files import run_plan, write_plan
 from tests.harness import Mesh, eventually, fetch, free_port, listens, run_cli
 from tests.java_agent.jvms import AGENT, program, start_shop
 

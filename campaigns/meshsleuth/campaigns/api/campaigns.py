@@ -3,12 +3,12 @@
 from aiohttp import web
 from pydantic import Field
 
-from meshsleuth.campaigns import archive
-from meshsleuth.campaigns.api.threads import PLACE, in_thread
-from meshsleuth.campaigns.detached import start_campaign
-from meshsleuth.campaigns.recovery import Undone, recover
+from meshsleuth.campaigns.api.threads import STACK_LOCATION, in_thread
+from meshsleuth.campaigns.execution.background_runner import start_campaign
 from meshsleuth.campaigns.reports import FORMATS, FormatName
 from meshsleuth.campaigns.results import Campaign, CampaignSummary
+from meshsleuth.campaigns.storage import archive
+from meshsleuth.campaigns.undo.recovery import Undone, recover
 from meshsleuth.common.web.routing import Input, Page, Route
 
 
@@ -23,7 +23,7 @@ class ReportQuery(Input):
 
 async def post_campaign(request: web.Request, new: NewCampaign) -> Campaign:
     """Run a kept plan. The reply comes once it has been checked against the stack."""
-    return await in_thread(lambda: start_campaign(new.plan, new.only, request.app[PLACE]))
+    return await in_thread(lambda: start_campaign(new.plan, new.only, request.app[STACK_LOCATION]))
 
 
 async def get_campaigns(_: web.Request) -> Page[CampaignSummary]:

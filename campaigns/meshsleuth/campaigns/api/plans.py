@@ -5,11 +5,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from meshsleuth.campaigns.api.threads import PLACE, in_thread
-from meshsleuth.campaigns.offers import plan_schema
-from meshsleuth.campaigns.plan_source import PlanSource
-from meshsleuth.campaigns.preparation import Validity, validate
-from meshsleuth.campaigns.stored_plans import PLANS, StoredPlan, add_plan
+from meshsleuth.campaigns.api.threads import STACK_LOCATION, in_thread
+from meshsleuth.campaigns.plans.catalog import plan_schema
+from meshsleuth.campaigns.plans.preparation import Validity, validate
+from meshsleuth.campaigns.plans.source import PlanSource
+from meshsleuth.campaigns.storage.stored_plans import PLANS, StoredPlan, add_plan
 from meshsleuth.common.web.routing import Input, Page, Route
 
 _PLAN_TYPES = ("application/yaml", "application/json")
@@ -31,7 +31,7 @@ async def post_plan(request: web.Request) -> StoredPlan:
 
 async def validate_plan(request: web.Request, query: ValidateQuery) -> Validity:
     """Check a plan, and with `live` find its targets in the stack."""
-    content, place = await request.read(), request.app[PLACE] if query.live else None
+    content, place = await request.read(), request.app[STACK_LOCATION] if query.live else None
     return await in_thread(lambda: validate(_source(content), place))
 
 

@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from meshsleuth.campaigns import offers
-from meshsleuth.campaigns.api.threads import PLACE, in_thread
-from meshsleuth.campaigns.offers import InjectorInfo, Target, TargetType
-from meshsleuth.campaigns.workers import WORKERS, NewWorker, Worker, add_worker
+from meshsleuth.campaigns.api.threads import STACK_LOCATION, in_thread
+from meshsleuth.campaigns.plans import catalog
+from meshsleuth.campaigns.plans.catalog import InjectorInfo, Target, TargetType
+from meshsleuth.campaigns.storage.workers import WORKERS, NewWorker, Worker, add_worker
 from meshsleuth.common.web.routing import Input, Page, Route
 
 
@@ -35,18 +35,18 @@ async def delete_worker(request: web.Request) -> Worker:
 
 async def get_injectors(_: web.Request) -> Page[InjectorInfo]:
     """List the installed injectors, with the keys that they take."""
-    return Page[InjectorInfo](items=await in_thread(offers.injectors))
+    return Page[InjectorInfo](items=await in_thread(catalog.injectors))
 
 
 async def get_target_types(_: web.Request) -> Page[TargetType]:
     """List the types of target, with the injectors for each."""
-    return Page[TargetType](items=await in_thread(offers.target_types))
+    return Page[TargetType](items=await in_thread(catalog.target_types))
 
 
 async def get_targets(request: web.Request, query: TargetsQuery) -> Page[Target]:
     """List the targets in the server's stack."""
-    place = request.app[PLACE]
-    return Page[Target](items=await in_thread(lambda: offers.targets(place.stack(), query.type)))
+    place = request.app[STACK_LOCATION]
+    return Page[Target](items=await in_thread(lambda: catalog.targets(place.stack(), query.type)))
 
 
 ROUTES = [

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from aiohttp import web
 
 from meshsleuth.campaigns.api import campaigns, plans, resources
-from meshsleuth.campaigns.api.threads import PLACE
-from meshsleuth.campaigns.preparation import Place
+from meshsleuth.campaigns.api.threads import STACK_LOCATION
+from meshsleuth.campaigns.plans.preparation import StackLocation
 from meshsleuth.common.addresses import Address, cannot_listen
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.web.auth import guard
@@ -18,10 +18,13 @@ ROUTES += self_description("meshsleuth campaigns", ROUTES)
 
 
 def serve(
-    listen: Address, allowed_hosts: Sequence[str], place: Place, on_ready: Callable[[], None]
+    listen: Address,
+    allowed_hosts: Sequence[str],
+    place: StackLocation,
+    on_ready: Callable[[], None],
 ) -> None:
     app = application(ROUTES, guard(ensure_token(), listen.host, allowed_hosts))
-    app[PLACE] = place
+    app[STACK_LOCATION] = place
     try:
         web.run_app(
             app,

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from meshsleuth.campaigns.archive import BusyError
-from meshsleuth.campaigns.preparation import Place
-from meshsleuth.campaigns.shelf import NotFoundError
+from meshsleuth.campaigns.plans.preparation import StackLocation
+from meshsleuth.campaigns.storage.archive import BusyError
+from meshsleuth.campaigns.storage.json_store import NotFoundError
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.web.problems import ProblemError
 
-PLACE = web.AppKey("place", Place)
+STACK_LOCATION = web.AppKey("place", StackLocation)
 _STATUSES: dict[type[UserError], int] = {NotFoundError: 404, BusyError: 409}
 
 

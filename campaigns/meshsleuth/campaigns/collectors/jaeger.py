@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from meshsleuth.campaigns.collectors.base import Collected, Collection, Collector
-from meshsleuth.campaigns.collectors.web import Server
+from meshsleuth.campaigns.collectors.http_server import Server
 from meshsleuth.common.errors import UserError
 
 MAX_TRACES = 200_000

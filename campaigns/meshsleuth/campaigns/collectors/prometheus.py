@@ -8,8 +8,8 @@ from typing import Annotated
 from pydantic import Field
 
 from meshsleuth.campaigns.collectors.base import Collected, Collection, Collector
-from meshsleuth.campaigns.collectors.web import Server
-from meshsleuth.campaigns.shelf import NAME_PATTERN
+from meshsleuth.campaigns.collectors.http_server import Server
+from meshsleuth.campaigns.storage.json_store import NAME_PATTERN
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Duration
 

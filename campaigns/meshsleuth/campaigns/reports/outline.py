@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from meshsleuth.campaigns.results import Campaign, ExperimentResult, ImpactRow, Run, Seen
+from meshsleuth.campaigns.results import (
+    Campaign,
+    ExperimentResult,
+    ImpactRow,
+    RunResult,
+    WorkloadStats,
+)
 from meshsleuth.common.percentages import percent
 
 _SHOWN_IMPACTS = 15
@@ -53,7 +59,7 @@ def details_of(experiment: ExperimentResult) -> Iterator[Block]:
         yield from _faults(run)
         if run.golden:
             phases = {"golden run": run.golden, "with the fault": run.faulted}
-            rows = [[name, *_figures(seen)] for name, seen in phases.items() if seen]
+            rows = [[name, *_figures(stats)] for name, stats in phases.items() if stats]
             yield Table(["Users saw", *_SEEN], rows)
         if run.recovered is not None:
             yield f"Recovered: {_recovery([run])}."
@@ -97,7 +103,7 @@ def _points(campaign: Campaign) -> Iterator[Block]:
         yield Table(["Point", "Correct responses", *_INSIDE, "Recovered"], rows)
 
 
-def _effect(run: Run, service: str, metric: str) -> str:
+def _effect(run: RunResult, service: str, metric: str) -> str:
     row = next((r for r in run.impact if (r.service, r.metric) == (service, metric)), None)
     if row is None or row.verdict != "impact":
         return "-" if row is None else "no impact"
@@ -105,14 +111,14 @@ def _effect(run: Run, service: str, metric: str) -> str:
     return _figure(row.absolute_effect) if effect is None else f"{effect:+,.0%}"
 
 
-def _recovery(runs: list[Run]) -> str:
+def _recovery(runs: list[RunResult]) -> str:
     if any(run.recovered is False for run in runs):
         return "no"
     times = [run.recovery_s for run in runs if run.recovery_s is not None]
     return f"in {max(times):.1f} s" if times else "-"
 
 
-def _faults(run: Run) -> Iterator[Block]:
+def _faults(run: RunResult) -> Iterator[Block]:
     rows = [
         [
             fault.injector,
@@ -149,8 +155,8 @@ def _impacts(tested: list[ImpactRow]) -> Iterator[Block]:
         yield Table(["Service", "Metric", "Predicted", "Observed", "Effect", "q"], rows)
 
 
-def _figures(seen: Seen) -> list[str]:
-    return [_figure(getattr(seen, name)) for name in _SEEN]
+def _figures(stats: WorkloadStats) -> list[str]:
+    return [_figure(getattr(stats, name)) for name in _SEEN]
 
 
 def _figure(value: float | None) -> str:

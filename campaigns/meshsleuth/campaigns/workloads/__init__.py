@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from meshsleuth.campaigns.journal import Journal
-from meshsleuth.campaigns.plan import Workload
+from meshsleuth.campaigns.plans.model import Workload
+from meshsleuth.campaigns.undo.journal import Journal
 from meshsleuth.campaigns.workloads.base import Load
 from meshsleuth.campaigns.workloads.commands import CommandLoad
 from meshsleuth.campaigns.workloads.images import ImageLoad

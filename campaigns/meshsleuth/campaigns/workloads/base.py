@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from meshsleuth.campaigns.plan import Workload
+from meshsleuth.campaigns.plans.model import Workload
 from meshsleuth.injectors.connectors import Connector
-from meshsleuth.injectors.tether import Background, last_lines
+from meshsleuth.injectors.supervised_process import Background, last_lines
 
 
 @dataclass(frozen=True)

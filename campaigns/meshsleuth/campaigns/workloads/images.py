@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from meshsleuth.campaigns.journal import Journal
-from meshsleuth.campaigns.plan import Workload
+from meshsleuth.campaigns.plans.model import Workload
+from meshsleuth.campaigns.undo.journal import Journal
 from meshsleuth.campaigns.workloads.base import Load
 from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.connectors import Connector, SshSettings

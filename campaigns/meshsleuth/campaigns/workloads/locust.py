@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from meshsleuth.campaigns.plan import Workload
+from meshsleuth.campaigns.plans.model import Workload
 from meshsleuth.campaigns.workloads.base import Counts, Load
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_text
 from meshsleuth.contracts.api.client import Client
 from meshsleuth.injectors.connectors import Connector
-from meshsleuth.injectors.tether import last_lines
+from meshsleuth.injectors.supervised_process import last_lines
 from meshsleuth.loadtests import runner
 
 

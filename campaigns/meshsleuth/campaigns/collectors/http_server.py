@@ -1,0 +1,42 @@
+"""What the collectors that ask a server share."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import requests
+from pydantic import Field
+
+from meshsleuth.campaigns.plans.model import Url
+from meshsleuth.common.errors import UserError
+from meshsleuth.common.yaml_models import Pause, Section
+
+_TIMEOUT_S = 60
+
+
+class Server(Section):
+    url: Url
+    headers: dict[str, str] = {}
+    wait: Pause = Field(5.0, le=600, description="After the run, for its data to arrive there.")
+
+    def await_data(self, end: datetime) -> None:
+        time.sleep(min(self.wait, max(0, end.timestamp() + self.wait - time.time())))
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
+        """Return the JSON of the answer, or None for a 404."""
+        return next(iter(self.get_stream(path, query)), None)
+
+    def get_stream(self, path: str, query: Mapping[str, Any] | None = None) -> list[Any]:
+        """Return each JSON value of the answer."""
+        url = self.url.rstrip("/") + path
+        try:
+            reply = requests.get(url, query, headers=self.headers, timeout=_TIMEOUT_S)
+            if reply.status_code == 404:
+                return []
+            if not reply.ok:
+                raise UserError(f"{url} answers {reply.status_code}: {reply.text[:300]}")
+            return msgspec.json.Decoder().decode_lines(reply.content)
+        except (requests.RequestException, msgspec.DecodeError) as error:
+            raise UserError(f"No JSON from {url} ({type(error).__name__}). Check 'url'.") from None

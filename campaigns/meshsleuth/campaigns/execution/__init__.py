@@ -1,0 +1,1 @@
+"""Run a plan's experiments, and judge each run."""

@@ -1,0 +1,114 @@
+"""Write a first plan from what the diagnoser has seen of a stack."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.compose.project import COMPOSE_PROJECT, COMPOSE_SERVICE
+from meshsleuth.injectors.base import Stack
+from meshsleuth.injectors.containers import Containers
+
+_PUBLISHED = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1):(\d+)->\d+/tcp")
+_CURL_LOOP = 'while :; do for url; do curl -s -o /dev/null -m 5 "$url"; done; sleep 0.05; done'
+_MOST_PATHS = 10
+
+
+@dataclass(frozen=True)
+class ScaffoldOptions:
+    folder: Path
+    """Where the plan will be."""
+    locustfile: Path | None
+    host: str | None
+    users: int
+    seconds: int
+
+
+def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
+    diagnoser = stack.need_diagnoser()
+    edges = [e for e in diagnoser.get("/api/v1/topology", window="1h")["edges"] if e["calls"]]
+    services = diagnoser.get("/api/v1/services", window="1h")["items"]
+    entry_edges = sorted((e for e in edges if not e["caller"]), key=lambda edge: -edge["calls"])
+    called = {edge["callee"] for edge in edges if edge["caller"]}
+    inner = [s for s in services if s["name"] in called] or [s for s in services if s["sidecars"]]
+    if not inner:
+        raise UserError("The diagnoser knows no service yet. Run `meshsleuth attach` first.")
+    host = options.host or _published_url(stack, entry_edges[0]["callee"] if entry_edges else None)
+    streams = [service["name"] for service in inner if _is_a_byte_stream(service)]
+    groups = [
+        ("answers slowly", "kind: delay, delay: 100ms", [service["name"] for service in inner]),
+        ("answers 503", "kind: abort", [s["name"] for s in inner if s["name"] not in streams]),
+        ("resets connections", "kind: reset", streams),
+    ]
+    lines = [
+        "# `meshsleuth campaign validate FILE` checks this plan, and `campaign run FILE` runs it.",
+        *([] if called else ["# No call between services was seen, so it tries them all."]),
+        "version: 1",
+        f"name: {_yaml(f'each service of {stack.project or "the stack"} in turn')}",
+        "workload:",
+        *(f"  {line}" for line in _workload(options, host, entry_edges)),
+        f"  duration: {options.seconds}s",
+        "expect:  # What users must see, with and without a fault.",
+        "  error_share: {max: 0.01}",
+        "  latency_p95_ms: {max: 2000}",
+        "collect: [meshsleuth]",
+        "experiments:",
+    ]
+    for name, fault, names in groups:
+        lines += _experiment(name, f"injector: mesh, {fault}", names)
+    in_docker = [service["name"] for service in inner if service["containers"]]
+    if stopping := _experiment("is stopped", "injector: docker, kind: stop", in_docker):
+        lines.append("# A stopped container loses what it keeps in memory. If it may, add this:")
+        lines += (f"#{line}" for line in stopping)
+    return "\n".join(lines) + "\n"
+
+
+def _yaml(value: object) -> str:
+    """Names come from traffic. JSON is YAML, and `$$` keeps them from naming a variable."""
+    return json.dumps(value).replace("$$", "$$$$").replace("${", "$${")
+
+
+def _experiment(name: str, fault: str, services: list[str]) -> list[str]:
+    if not services:
+        return []
+    matrix = f"    matrix: {{service: {_yaml(services)}}}"
+    return [f"  - name: {name}", matrix, f"    faults: [{{{fault}}}]"]
+
+
+def _is_a_byte_stream(service: dict[str, Any]) -> bool:
+    names = [operation["name"] for operation in service["operations"]]
+    return bool(names) and all(name.startswith("tcp ") for name in names)
+
+
+def _workload(
+    options: ScaffoldOptions, host: str | None, entry_edges: list[dict[str, Any]]
+) -> list[str]:
+    if options.locustfile:
+        path = os.path.relpath(options.locustfile, options.folder)
+        address = f"host: {_yaml(host)}" if host else "# host: http://127.0.0.1:8080"
+        return [f"locustfile: {_yaml(path)}", address, f"users: {options.users}"]
+    if host is None:
+        raise UserError("Where do users reach the stack? Pass --host, or a locustfile with -f.")
+    names = [operation["name"] for operation in entry_edges[0]["operations"]] if entry_edges else []
+    paths = [name[4:] for name in names if name.startswith("GET /") and "{" not in name]
+    urls = [host.rstrip("/") + path for path in paths[:_MOST_PATHS] or ["/"]]
+    return [
+        "# A locustfile would reach more of the stack than these requests do.",
+        f"command: {_yaml(['sh', '-c', _CURL_LOOP, 'sh', *urls])}",
+    ]
+
+
+def _published_url(stack: Stack, service: str | None) -> str | None:
+    with suppress(UserError):
+        containers = Containers(stack)
+        labels = [f"{COMPOSE_PROJECT}={containers.project()}"]
+        labels += [f"{COMPOSE_SERVICE}={service}"] if service else []
+        filters = (f"--filter=label={label}" for label in labels)
+        ports = _PUBLISHED.findall(containers.docker("ps", "--format={{.Ports}}", *filters))
+        if len(set(ports)) == 1:
+            return f"http://127.0.0.1:{ports[0]}"
+    return None

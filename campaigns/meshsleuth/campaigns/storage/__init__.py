@@ -1,0 +1,1 @@
+"""Campaigns, plans and workers, kept as files in the user's state folder."""
