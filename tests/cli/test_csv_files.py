@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshsleuth.cli.spreadsheets import read_columns
+from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.errors import UserError
 from tests.harness import run_cli
 

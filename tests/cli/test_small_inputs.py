@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from meshsleuth.cli.spreadsheets import read_columns
+from meshsleuth.cli.csv_input import read_columns
 from tests.harness import run_cli
 
 

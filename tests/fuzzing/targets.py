@@ -9,7 +9,7 @@ from pathlib import Path
 
 import h11
 
-from meshsleuth.cli.spreadsheets import read_columns
+from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.attacher.stack_traces import StackTraces

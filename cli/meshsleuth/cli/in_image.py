@@ -1,7 +1,7 @@
 """The `meshsleuth` command of our image, which has only what the servers need."""
 
-from meshsleuth.cli import servers
 from meshsleuth.cli.application import application, run
+from meshsleuth.cli.commands import servers
 
 app = application(
     "Run one part of meshsleuth. For the other commands, install it on your own machine.",

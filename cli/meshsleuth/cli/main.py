@@ -1,6 +1,7 @@
 """The `meshsleuth` command."""
 
-from meshsleuth.cli import (
+from meshsleuth.cli.application import application, run
+from meshsleuth.cli.commands import (
     advise,
     aging,
     augment,
@@ -18,8 +19,7 @@ from meshsleuth.cli import (
     stack,
     status,
 )
-from meshsleuth.cli.application import application, run
-from meshsleuth.cli.open import open_dashboard
+from meshsleuth.cli.commands.open import open_dashboard
 
 app = application(
     "Find the service that is to blame. To see how, run: meshsleuth demo",

@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import pytest
 
-from meshsleuth.cli.spreadsheets import read_columns
+from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.impact.analysis import analyse
 from meshsleuth.diagnoser.impact.result import false_discovery_rates

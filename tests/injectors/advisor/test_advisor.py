@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from meshsleuth.campaigns.plans.preparation import prepare
 from meshsleuth.campaigns.plans.source import PlanSource
-from meshsleuth.cli import advise as command
+from meshsleuth.cli.commands import advise as command
 from meshsleuth.cli.main import app
 from meshsleuth.common.errors import UserError
 from meshsleuth.injectors.advisor import files

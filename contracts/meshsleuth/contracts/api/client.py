@@ -14,7 +14,7 @@ from meshsleuth.common.errors import UserError
 
 DEFAULT_PORT = 7070
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
 class UnreachableError(UserError):
@@ -54,7 +54,7 @@ class Client:
             request.add_unredirected_header("Authorization", f"Bearer {self.token}")
         stranger = f"{self.url} is not a meshsleuth diagnoser. Check --url or MESHSLEUTH_URL."
         try:
-            with self._opener.open(request, timeout=_PATIENCE_S) as response:
+            with self._opener.open(request, timeout=_TIMEOUT_S) as response:
                 return json.load(response)
         except HTTPError as error:
             if error.headers.get_content_type() != "application/problem+json":
@@ -65,7 +65,7 @@ class Client:
             raise (UnreachableError if error.code == 503 else UserError)(detail) from None
         except TimeoutError:
             raise UnreachableError(
-                f"The diagnoser at {self.url} gave no answer in {_PATIENCE_S} s. "
+                f"The diagnoser at {self.url} gave no answer in {_TIMEOUT_S} s. "
                 "Ask about a shorter window, or look at its log."
             ) from None
         except OSError as error:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 Recipes = Annotated[
@@ -75,7 +75,7 @@ def augment(
 
         advice = None if no_jvm_check else "If the Dockerfile installs one, pass --no-jvm-check."
         with docker_engine() as api:
-            augmenter = Augmenter(api, jar, output.tell, advice)
+            augmenter = Augmenter(api, jar, terminal.print_progress, advice)
             built = augmenter.augment(rewritten.base, rewritten.platform, recipe)
             result |= {"added_bytes": built.added_bytes, "java": built.jvm and built.jvm.release}
             if verify and built.jvm:
@@ -85,7 +85,7 @@ def augment(
         written.write_bytes(rewritten.content)
     except OSError as error:
         raise UserError(f"-o: cannot write {written}: {error.strerror}. Choose another.") from None
-    output.print_json(result) if as_json else _describe(result)
+    terminal.print_json(result) if as_json else _describe(result)
     if not all(check["passed"] for check in result["checks"]):
         raise typer.Exit(1)
 
@@ -120,11 +120,15 @@ def _values(build_args: Sequence[str]) -> dict[str, str]:
 def _describe(result: dict[str, Any]) -> None:
     if result["added_bytes"] is not None:
         recipe = f", by {result['recipe']}" if result["recipe"] else ""
-        output.say(f"Built {result['image']}{recipe}: {result['added_bytes'] / 1e3:,.0f} kB more.")
+        terminal.print_result(
+            f"Built {result['image']}{recipe}: {result['added_bytes'] / 1e3:,.0f} kB more."
+        )
     for check in result["checks"]:
         verdict = "passed" if check["passed"] else f"FAILED: {check['output']}"
-        output.say(f"On Java {result['java']}, a small program {check['name']}: {verdict}")
-    output.say(
+        terminal.print_result(
+            f"On Java {result['java']}, a small program {check['name']}: {verdict}"
+        )
+    terminal.print_result(
         f"Wrote {result['dockerfile']}, whose line {result['line']} names {result['image']}. "
         "Build it with `docker build -f`."
     )

@@ -9,9 +9,9 @@ from urllib.parse import quote
 import msgspec
 import typer
 
-from meshsleuth.cli import output, plots
-from meshsleuth.cli.impact import report_fault
+from meshsleuth.cli.commands.impact import report_fault
 from meshsleuth.cli.options import Json, Project, Url, connect, parsed
+from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.faults.rules import Kind
@@ -92,29 +92,33 @@ def inject(
             wait_s = parsed("--baseline", parse_duration, baseline)
             # So that a mistake shows now, and not after the wait.
             if doubt := client.post("/api/v1/faults?dry_run=true", spec)["warning"]:
-                output.warn(doubt)
-            output.tell(f"Watching the baseline for {baseline}.")
+                terminal.warn(doubt)
+            terminal.print_progress(f"Watching the baseline for {baseline}.")
             time.sleep(wait_s)
         fault = client.post("/api/v1/faults", spec)
     except UserError as error:
         message = re.sub(r"^\w+(?=:)", lambda m: _FLAG_OF_FIELD.get(m[0], m[0]), str(error))
         raise UserError(message) from None
     if fault["warning"]:
-        output.warn(fault["warning"])
+        terminal.warn(fault["warning"])
     if baseline:
-        output.tell(f"Fault {fault['id']} is in force for {duration}.")
+        terminal.print_progress(f"Fault {fault['id']} is in force for {duration}.")
         try:
             time.sleep(fault["ttl_s"] + SAMPLES_ARRIVE_S)
         finally:
             ended = client.delete(f"/api/v1/faults/{fault['id']}")
         if not ended["matched"]:
-            output.warn("The fault hit no call. Send traffic while it is in force.")
+            terminal.warn("The fault hit no call. Send traffic while it is in force.")
         report_fault(client, fault["id"], baseline, out, as_json)
     elif as_json:
-        output.print_json(fault)
+        terminal.print_json(fault)
     else:
-        output.say(f"Fault {fault['id']} is in force for {duration}: {_describe(fault)}.")
-        output.say("`meshsleuth faults` counts its hits, and `meshsleuth faults --clear` ends it.")
+        terminal.print_result(
+            f"Fault {fault['id']} is in force for {duration}: {_describe(fault)}."
+        )
+        terminal.print_result(
+            "`meshsleuth faults` counts its hits, and `meshsleuth faults --clear` ends it."
+        )
 
 
 def faults(
@@ -134,15 +138,15 @@ def faults(
     reply = client.delete(path) if clear else client.get(path, state="all" if ended_too else None)
     items = [reply] if fault_id else reply["items"]
     if as_json:
-        output.print_json(reply)
+        terminal.print_json(reply)
     elif items:
         rows = [
             (f["id"], f["state"], f["matched"], f"{f['remaining_s']:.0f}s", _describe(f))
             for f in items
         ]
-        output.console().print(output.table(["id", "state", "hits>", "left>", "fault"], rows))
+        terminal.console().print(terminal.table(["id", "state", "hits>", "left>", "fault"], rows))
     else:
-        output.say("No fault is active.")
+        terminal.print_result("No fault is active.")
 
 
 def _json_or_text(value: str | None) -> object:

@@ -8,10 +8,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from meshsleuth.cli.spreadsheets.cells import is_gap, is_time
-from meshsleuth.cli.spreadsheets.numbers import read_numbers
-from meshsleuth.cli.spreadsheets.table import Table
-from meshsleuth.cli.spreadsheets.units import TIME, unit_of
+from meshsleuth.cli.csv_input.cells import is_gap, is_time
+from meshsleuth.cli.csv_input.numbers import read_numbers
+from meshsleuth.cli.csv_input.table import Table
+from meshsleuth.cli.csv_input.units import TIME, unit_of
 from meshsleuth.common.errors import UserError
 
 EPOCH = datetime(1970, 1, 1)

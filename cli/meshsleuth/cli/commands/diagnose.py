@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli import output
+from meshsleuth.cli.commands.rank import By, Failures, Method, render
 from meshsleuth.cli.options import Json
-from meshsleuth.cli.rank import By, Failures, Method, render
+from meshsleuth.cli.output import terminal
 
 if TYPE_CHECKING:
     from meshsleuth.diagnoser.spans.naming import SpanNamer
@@ -54,19 +54,19 @@ def diagnose(
         del traces
         shown = ranking.model_dump(mode="json") | {"file": str(path)}
         if as_json:
-            output.print_json(shown, one_line=True)
+            terminal.print_json(shown, one_line=True)
             continue
         if len(incidents) > 1:
-            output.console().rule(output.text(path), align="left")
-        output.console().print(render(shown, example_prefix="trace "))
+            terminal.console().rule(terminal.text(path), align="left")
+        terminal.console().print(render(shown, example_prefix="trace "))
 
 
 def _read(path: Path, namer: SpanNamer) -> Traces:
     from meshsleuth.diagnoser.trace_files.diagnosis import read_traces
 
-    with output.progress(f"Reading {path.name}") as report:
+    with terminal.progress(f"Reading {path.name}") as report:
         traces = read_traces(path, report, namer)
     if unread := traces.defects["unreadable_lines"] + traces.defects["unreadable_spans"]:
         first = f" The first is at {traces.first_trouble}." if traces.first_trouble else ""
-        output.warn(f"{path}: {unread:,} lines or spans could not be read.{first}")
+        terminal.warn(f"{path}: {unread:,} lines or spans could not be read.{first}")
     return traces

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import output
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 PlotFile = Annotated[
@@ -45,11 +45,11 @@ def write(path: Path, panels: Sequence[str], heading: str = "") -> None:
         f'font-family="sans-serif"><rect width="100%" height="100%" fill="white"/>{placed}</svg>'
     )
     page = f'<!doctype html><meta charset="utf-8"><title>meshsleuth</title>{svg}'
-    output.write_file(path, page if path.suffix.lower() == ".html" else svg)
+    terminal.write_file(path, page if path.suffix.lower() == ".html" else svg)
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(output.text(words).plain)}</text>'
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(terminal.text(words).plain)}</text>'
 
 
 def _line(points: Sequence[tuple[float, float]], style: str, shape: str = "polyline") -> str:
@@ -66,7 +66,7 @@ def _frame(title: str, series: Sequence[Values]) -> tuple[str, Callable[[float],
     frame = _text(_LEFT, 22, title, 'font-weight="bold" font-size="14"')
     for tick in (low, low + span / 2, low + span):
         frame += _line([(_LEFT, y_of(tick)), (_RIGHT, y_of(tick))], 'stroke="#ddd"')
-        frame += _text(_LEFT - 6, y_of(tick) + 4, output.number(tick), 'text-anchor="end"')
+        frame += _text(_LEFT - 6, y_of(tick) + 4, terminal.number(tick), 'text-anchor="end"')
     return frame, y_of
 
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import typer
 
-from meshsleuth.cli import output, plots
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import plots, terminal
 
 if TYPE_CHECKING:
     from meshsleuth.diagnoser.aging.result import Aging, Row
@@ -44,7 +44,7 @@ def aging(
     if out:
         plots.write(out, _panels(result), f"{result.verdict}: {result.summary}")
     if as_json:
-        output.print_json(asdict(result))
+        terminal.print_json(asdict(result))
     else:
         _print(result)
     raise typer.Exit(_EXIT_STATUS[result.verdict])
@@ -54,10 +54,10 @@ def _rate(row: Row, per_request: float | None, per_s: float | None) -> str | Non
     if (value := per_s if per_request is None else per_request) is None:
         return None
     if per_request is None:
-        return f"{output.number(value)} a second"
+        return f"{terminal.number(value)} a second"
     if row.metric.endswith("_bytes"):
-        return f"{output.number(value)} a request"
-    return f"{output.number(1000 * value)} in 1,000"
+        return f"{terminal.number(value)} a request"
+    return f"{terminal.number(1000 * value)} in 1,000"
 
 
 def _print(result: Aging) -> None:
@@ -81,8 +81,10 @@ def _print(result: Aging) -> None:
         )
         for row in result.rows
     ]
-    output.say(f"{result.verdict}: {result.candidate}, against {' and '.join(result.good)}.")
-    output.console().print("", output.table(headings, rows), "", sep="\n")
+    terminal.print_result(
+        f"{result.verdict}: {result.candidate}, against {' and '.join(result.good)}."
+    )
+    terminal.console().print("", terminal.table(headings, rows), "", sep="\n")
     for row in result.rows:
         left = [f"{row.requests_until_full:,.0f} more requests"] if row.requests_until_full else []
         left += (
@@ -91,10 +93,12 @@ def _print(result: Aging) -> None:
             else []
         )
         if left:
-            output.say(f"{row.service} would run out of memory after {', or '.join(left)}.")
-    output.say(result.summary)
+            terminal.print_result(
+                f"{row.service} would run out of memory after {', or '.join(left)}."
+            )
+    terminal.print_result(result.summary)
     for warning in result.warnings:
-        output.warn(warning)
+        terminal.warn(warning)
 
 
 def _panels(result: Aging) -> list[str]:

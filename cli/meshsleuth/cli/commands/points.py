@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.files.csv_output import csv_text
 
 _COLUMNS = ("point", "reached", "injected", "problem")
@@ -29,14 +29,16 @@ def points(
     reply = connect(url, project).get("/api/v1/points", **query)
     rows = [[item[name] for name in _COLUMNS] for item in reply["items"]]
     if out:
-        output.write_file(out, csv_text([_COLUMNS, *rows]))
+        terminal.write_file(out, csv_text([_COLUMNS, *rows]))
     if as_json:
-        output.print_json(reply)
+        terminal.print_json(reply)
     elif out:
-        output.say(f"Wrote {len(rows):,} points to {out}.")
+        terminal.print_result(f"Wrote {len(rows):,} points to {out}.")
     elif rows:
-        output.console().print(output.table(["point", "reached>", "injected>", "problem"], rows))
+        terminal.console().print(
+            terminal.table(["point", "reached>", "injected>", "problem"], rows)
+        )
     else:
-        output.say("No point fits. Send traffic so that classes load, and check FILTER.")
+        terminal.print_result("No point fits. Send traffic so that classes load, and check FILTER.")
     for name, reason in reply["skipped_classes"].items():
-        output.warn(f"{name} is not instrumented: {reason}")
+        terminal.warn(f"{name} is not instrumented: {reason}")

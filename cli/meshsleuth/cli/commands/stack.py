@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli import output
-from meshsleuth.cli.augment import Agent, Recipes
+from meshsleuth.cli.commands.augment import Agent, Recipes
+from meshsleuth.cli.commands.status import print_services
 from meshsleuth.cli.options import Json, Project
-from meshsleuth.cli.status import print_services
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import DEFAULT_PORT, DEFAULT_URL
 from meshsleuth.contracts.redis.keys import PARTITIONS
@@ -89,7 +89,7 @@ def up(
             Host.of(api)  # An unfit engine is refused before any image is built.
             files, arguments = augment_services(
                 api,
-                output.tell,
+                terminal.print_progress,
                 augment,
                 files=files,
                 project=project,
@@ -166,23 +166,23 @@ def _attachment() -> Iterator[Attachment]:
     from meshsleuth.compose.engine.client import docker_engine
 
     with docker_engine() as api:
-        yield Attachment(api, output.tell)
+        yield Attachment(api, terminal.print_progress)
 
 
 def _show(attached: Attached, as_json: bool) -> None:
     url = attached.client.url
     listing = attached.client.get("/api/v1/services")
     if as_json:
-        output.print_json({"project": attached.project, "url": url, "services": listing["items"]})
+        terminal.print_json({"project": attached.project, "url": url, "services": listing["items"]})
         return
     print_services(listing)
     flag = "" if url == DEFAULT_URL else f" --project {attached.project}"
     send = "Once your servers listen, send" if attached.closed_ports else "Send"
-    output.say(
+    terminal.print_result(
         f"Watching {attached.project} at {url}. {send} traffic, then run `meshsleuth rank{flag}` "
         f"or `meshsleuth open{flag}`."
     )
 
 
 def _confirm(project: str, line: str, as_json: bool) -> None:
-    output.print_json({"project": project}) if as_json else output.say(line)
+    terminal.print_json({"project": project}) if as_json else terminal.print_result(line)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import output
-from meshsleuth.cli.campaign_options import UnusedProject, UnusedUrl, place
+from meshsleuth.cli.commands.campaign_options import UnusedProject, UnusedUrl, place
 from meshsleuth.cli.options import Json, Project, Url
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 Delete = Annotated[bool, typer.Option("--delete", help="Delete it.")]
@@ -37,7 +37,7 @@ def plans(
     elif add or delete:
         raise UserError("Give either --add FILE, or a plan's id with or without --delete.")
     else:
-        output.print_items(PLANS.all(), ["id", "name", "folder"], "No plan is kept.", as_json)
+        terminal.print_items(PLANS.all(), ["id", "name", "folder"], "No plan is kept.", as_json)
         return
     print(plan.model_dump_json(indent=2) if as_json else words)
 
@@ -76,9 +76,9 @@ def workers(
     if name and as_json:
         print(found[0].model_dump_json(indent=2))
     elif delete:
-        output.say(f"Deleted {name}.")
+        terminal.print_result(f"Deleted {name}.")
     else:
-        output.print_items(found, ["name", "user", "host", "port"], "No worker is kept.", as_json)
+        terminal.print_items(found, ["name", "user", "host", "port"], "No worker is kept.", as_json)
 
 
 def injectors(url: UnusedUrl = None, project: UnusedProject = None, as_json: Json = False) -> None:
@@ -89,7 +89,7 @@ def injectors(url: UnusedUrl = None, project: UnusedProject = None, as_json: Jso
     from meshsleuth.campaigns.plans import catalog
 
     columns = ["name", "target_types", "kinds", "summary"]
-    output.print_items(catalog.injectors(), columns, "", as_json)
+    terminal.print_items(catalog.injectors(), columns, "", as_json)
 
 
 def targets(
@@ -106,10 +106,10 @@ def targets(
     from meshsleuth.campaigns.plans import catalog
 
     if types:
-        output.print_items(catalog.target_types(), ["name", "injectors"], "", as_json)
+        terminal.print_items(catalog.target_types(), ["name", "injectors"], "", as_json)
     else:
         found = catalog.targets(place(url, project).stack(), wanted)
-        output.print_items(found, ["type", "name"], "The stack has no such target.", as_json)
+        terminal.print_items(found, ["type", "name"], "The stack has no such target.", as_json)
 
 
 def schema() -> None:
@@ -119,4 +119,4 @@ def schema() -> None:
     """
     from meshsleuth.campaigns.plans.catalog import plan_schema
 
-    output.print_json(plan_schema())
+    terminal.print_json(plan_schema())

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import typer
 
-from meshsleuth.cli import output, plots
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import Client
 
@@ -58,7 +58,7 @@ def impact(
         report_fault(connect(url, project), fault, before, out, as_json)
         return
     if csv and start_index is not None:
-        from meshsleuth.cli.spreadsheets import read_columns
+        from meshsleuth.cli.csv_input import read_columns
         from meshsleuth.diagnoser.impact.analysis import analyse
 
         title, (values, *controls), unit, timeline = read_columns(
@@ -80,7 +80,7 @@ def impact(
         title, plot = f"{service} {metric}", result.pop("plot")
     if out:
         plots.write(out, [_panel(f"{title}: {result['verdict']}", plot)])
-    output.print_json(result) if as_json else _print_one(title, result)
+    terminal.print_json(result) if as_json else _print_one(title, result)
 
 
 def report_fault(
@@ -95,13 +95,15 @@ def report_fault(
         shown = (hit or rows)[:_MOST_PANELS]
         plots.write(out, [_panel(f"{r['service']} {r['metric']}", r.pop("plot")) for r in shown])
     if as_json:
-        output.print_json(blast)
+        terminal.print_json(blast)
         return
     tested = sum(row["verdict"] != "no_data" for row in rows)
     if not tested:
-        output.say(f"no_data: {rows[0]['notes'][0] if rows else 'No service has samples then.'}")
+        terminal.print_result(
+            f"no_data: {rows[0]['notes'][0] if rows else 'No service has samples then.'}"
+        )
         return
-    output.say(
+    terminal.print_result(
         f"Fault {fault} changed {len(hit)} of {tested} metrics, at a false-discovery rate of 5%."
     )
     headings = [
@@ -119,15 +121,15 @@ def report_fault(
             *(
                 r["service"],
                 r["metric"],
-                output.number(r["predicted"]),
-                output.number(r["observed"]),
+                terminal.number(r["predicted"]),
+                terminal.number(r["observed"]),
             ),
             *(*_effect(r), f"{r['q_value']:.3f}", _share(r["request_rate_change"])),
         )
         for r in hit
     ]
     if cells:
-        output.console().print("", output.table(headings, cells), sep="\n")
+        terminal.console().print("", terminal.table(headings, cells), sep="\n")
 
 
 def _share(value: float | None) -> str | None:
@@ -136,24 +138,27 @@ def _share(value: float | None) -> str | None:
 
 def _effect(result: dict[str, Any]) -> tuple[str | None, str]:
     kind = "absolute" if result["relative_effect"] is None else "relative"
-    spell = output.number if kind == "absolute" else _share
+    spell = terminal.number if kind == "absolute" else _share
     low, high = map(spell, result[f"{kind}_interval"])
     return spell(result[f"{kind}_effect"]), f"{low} to {high}"
 
 
 def _print_one(title: str, result: dict[str, Any]) -> None:
-    output.say(f"{result['verdict']}: {title}")
+    terminal.print_result(f"{result['verdict']}: {title}")
     if result["p_value"] is not None:
-        observed, predicted = output.number(result["observed"]), output.number(result["predicted"])
+        observed, predicted = (
+            terminal.number(result["observed"]),
+            terminal.number(result["predicted"]),
+        )
         effect, interval = _effect(result)
-        output.say(
+        terminal.print_result(
             f"Observed {observed}, predicted {predicted}: {effect} (95% interval {interval})."
         )
-        output.say(f"Two-sided p = {result['p_value']:.2g}.")
+        terminal.print_result(f"Two-sided p = {result['p_value']:.2g}.")
     if change := _share(result.get("request_rate_change")):
-        output.say(f"The request rate changed by {change}.")
+        terminal.print_result(f"The request rate changed by {change}.")
     for note in result["notes"]:
-        output.say(note)
+        terminal.print_result(note)
 
 
 def _panel(title: str, plot: dict[str, Any]) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from meshsleuth.cli.spreadsheets.numbers import read_numbers
-from meshsleuth.cli.spreadsheets.table import Table, read_table, with_encoding_cause
-from meshsleuth.cli.spreadsheets.timeline import Timeline, timeline_of
-from meshsleuth.cli.spreadsheets.times import read_times
+from meshsleuth.cli.csv_input.numbers import read_numbers
+from meshsleuth.cli.csv_input.table import Table, read_table, with_encoding_cause
+from meshsleuth.cli.csv_input.timeline import Timeline, timeline_of
+from meshsleuth.cli.csv_input.times import read_times
 from meshsleuth.common.errors import UserError
 
 _NOT_VALUES = re.compile(r"|t|ts|time|timestamp|date|datetime|index|seconds?")

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 _SHOWN_PLACES = 3
@@ -59,9 +59,9 @@ def advise(
     if gather:
         gather_facts(inventory, findings)
     for place, reason in list(findings.skipped)[:_SHOWN_WARNINGS]:
-        output.warn(f"Skipped {place}: {reason}")
+        terminal.warn(f"Skipped {place}: {reason}")
     if (more := len(findings.skipped) - _SHOWN_WARNINGS) > 0:
-        output.warn(f"Skipped {more:,} more, which --json lists.")
+        terminal.warn(f"Skipped {more:,} more, which --json lists.")
     advice = advice_for(findings, known, kind)
     if plan:
         draft = draft_plan(advice, known, kind, plan.parent)
@@ -70,31 +70,35 @@ def advise(
             return
         write_new(plan, draft)
     if as_json:
-        output.print_json(advice.as_json())
+        terminal.print_json(advice.as_json())
         return
     _show(advice.as_json(), kind)
     if plan:
-        output.say(f"Wrote {plan}. Read it, then: meshsleuth campaign run {plan}")
+        terminal.print_result(f"Wrote {plan}. Read it, then: meshsleuth campaign run {plan}")
 
 
 def _show(advice: dict[str, Any], kind: str | None) -> None:
     if not advice["targets"]:
-        output.say("The files show no known target. Add --facts, or your own with --catalogue.")
+        terminal.print_result(
+            "The files show no known target. Add --facts, or your own with --catalogue."
+        )
         return
     targets = [
         (target["name"], _some(target["evidence"]), ", ".join(target["implied_by"]) or None)
         for target in advice["targets"]
     ]
-    output.console().print(output.table(["Target", "Evidence", "Implied by"], targets))
-    output.say("")
+    terminal.console().print(terminal.table(["Target", "Evidence", "Implied by"], targets))
+    terminal.print_result("")
     if not advice["injectors"]:
-        output.say(f"No known injector{f' of {kind} faults' if kind else ''} suits these targets.")
+        terminal.print_result(
+            f"No known injector{f' of {kind} faults' if kind else ''} suits these targets."
+        )
         return
     injectors = [
         (entry["name"], entry["runs_with"], ", ".join(entry["faults"]), entry["url"])
         for entry in advice["injectors"]
     ]
-    output.console().print(output.table(["Injector", "In a plan", "Faults", "See"], injectors))
+    terminal.console().print(terminal.table(["Injector", "In a plan", "Faults", "See"], injectors))
 
 
 def _some(places: list[str]) -> str:

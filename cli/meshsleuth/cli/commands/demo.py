@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from meshsleuth.cli import output
+from meshsleuth.cli.commands.rank import live_ranking, render
 from meshsleuth.cli.options import Json
-from meshsleuth.cli.rank import live_ranking, render
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import DEFAULT_URL
 from meshsleuth.demo.stack.bugs import FAULTS
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _NAMES = ", ".join([*FAULTS, "none"])
 _DEFAULT_SECONDS = 8
 _JSON_BUDGET_S = 50
-_FIRST_TRAFFIC_PATIENCE_S = 30
+_FIRST_TRAFFIC_TIMEOUT_S = 30
 
 
 def demo(
@@ -47,10 +47,10 @@ def demo(
     if copy_to:
         copy_stack(copy_to)
         if as_json:
-            output.print_json({"folder": str(copy_to)})
+            terminal.print_json({"folder": str(copy_to)})
         else:
-            output.say(f"Now run `meshsleuth up` in {copy_to}, then:")
-            output.say("  meshsleuth load --host http://127.0.0.1:8080 --seconds 20")
+            terminal.print_result(f"Now run `meshsleuth up` in {copy_to}, then:")
+            terminal.print_result("  meshsleuth load --host http://127.0.0.1:8080 --seconds 20")
         return
     if fault != "none" and fault not in FAULTS:
         raise UserError(f"--fault: there is no fault {fault!r}. Choose from: {_NAMES}.")
@@ -68,9 +68,9 @@ def demo(
             injected = (
                 {"service": broken.service, "operation": broken.operation} if broken else None
             )
-            output.print_json(ranking | {"injected": injected})
+            terminal.print_json(ranking | {"injected": injected})
         else:
-            output.console().print("", render(ranking), "", sep="\n")
+            terminal.console().print("", render(ranking), "", sep="\n")
             _compare_with_ochiai(system, ranking)
         if keep or not as_json:
             _suggest(system, keep, stderr=as_json)
@@ -81,9 +81,11 @@ def demo(
 
 
 def _start(system: DemoSystem, fault: str) -> None:
-    console = output.console(stderr=True)
+    console = terminal.console(stderr=True)
     if not system.has_real_redis:
-        output.warn("No valkey-server or redis-server on PATH: using a stand-in. Nothing is kept.")
+        terminal.warn(
+            "No valkey-server or redis-server on PATH: using a stand-in. Nothing is kept."
+        )
     console.print("Starting a stock-trading stack: ten services, each behind a sidecar.")
     with console.status("starting") if console.is_terminal else nullcontext() as spinner:
         system.start(
@@ -99,7 +101,7 @@ def _watch(
     system: DemoSystem, seconds: int, limit: float, show: Callable[[dict[str, Any]], None]
 ) -> dict[str, Any]:
     """Follow the ranking for some seconds of traffic, which starts once Locust is up."""
-    end = time.monotonic() + _FIRST_TRAFFIC_PATIENCE_S
+    end = time.monotonic() + _FIRST_TRAFFIC_TIMEOUT_S
     waiting = True
     while True:
         time.sleep(1)
@@ -117,7 +119,9 @@ def _compare_with_ochiai(system: DemoSystem, ranking: dict[str, Any]) -> None:
     if ranking["status"] == "suspects":
         plain = system.client.get("/api/v1/ranking", window="1h", method="ochiai")["ranking"]
         if (tied := sum(entry["rank"] == 1 for entry in plain)) > 1:
-            output.say(f"Plain Ochiai ties {tied} operations for first: they always run together.")
+            terminal.print_result(
+                f"Plain Ochiai ties {tied} operations for first: they always run together."
+            )
 
 
 def _suggest(system: DemoSystem, keep: bool, *, stderr: bool) -> None:
@@ -138,4 +142,4 @@ def _suggest(system: DemoSystem, keep: bool, *, stderr: bool) -> None:
             "  meshsleuth demo --fault wrong-state    a fault that no status code shows",
             "  meshsleuth demo --fault none --keep    leave it running, with its dashboard",
         ]
-    output.console(stderr=stderr).print("\n".join(lines), soft_wrap=True)
+    terminal.console(stderr=stderr).print("\n".join(lines), soft_wrap=True)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli import output
-from meshsleuth.cli.campaign_options import UnusedProject, UnusedUrl
+from meshsleuth.cli.commands.campaign_options import UnusedProject, UnusedUrl
 from meshsleuth.cli.options import Json
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def campaigns(url: UnusedUrl = None, project: UnusedProject = None, as_json: Jso
     """
     from meshsleuth.campaigns.storage.archive import all_campaigns
 
-    output.print_items(
+    terminal.print_items(
         all_campaigns(),
         ["id", "state", "verdict", "plan", "name"],
         "No campaign has run. `meshsleuth campaign init` writes a plan.",
@@ -53,7 +53,7 @@ def show(
 
     campaign = read_campaign(resolved(campaign_id))
     if as_json:
-        output.print_json(campaign.model_dump(mode="json"))
+        terminal.print_json(campaign.model_dump(mode="json"))
     else:
         print_blocks(outline_of(campaign))
 
@@ -73,7 +73,7 @@ def report(
 
     write_reports(read_campaign(resolved(campaign_id)), formats_of(out))
     if as_json:
-        output.print_json({"files": [str(path) for path in out or ()]})
+        terminal.print_json({"files": [str(path) for path in out or ()]})
 
 
 def resolved(campaign_id: str) -> str:
@@ -97,21 +97,21 @@ def formats_of(paths: Sequence[Path] | None) -> dict[Path, "Format"]:
 
 def write_reports(campaign: "Campaign", formats: dict[Path, "Format"]) -> None:
     for path, chosen in formats.items():
-        output.write_file(path, chosen.render(campaign))
-        output.tell(f"Wrote {path}.")
+        terminal.write_file(path, chosen.render(campaign))
+        terminal.print_progress(f"Wrote {path}.")
 
 
 def print_blocks(blocks: Sequence["Block"]) -> None:
     from meshsleuth.campaigns.reports.outline import Heading, Table
 
-    console = output.console()
+    console = terminal.console()
     for block in blocks:
         if isinstance(block, Heading):
             console.line()
-            console.print(output.text(block.text, "bold"))
+            console.print(terminal.text(block.text, "bold"))
         elif isinstance(block, Table):
             console.line()
-            console.print(output.table(block.headings, block.rows))
+            console.print(terminal.table(block.headings, block.rows))
             console.line()
         else:
-            output.say(block)
+            terminal.print_result(block)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
 
 _COUNTERS = {
     "queued_records": "records wait for Redis",
@@ -29,17 +29,19 @@ def status(url: Url = None, project: Project = None, as_json: Json = False) -> N
     if as_json:
         verdict = {name: ranking[name] for name in ("status", "summary", "transactions", "quality")}
         parts = {"attacher": listing["attacher"], "services": listing["items"], "faults": faults}
-        output.print_json({"url": client.url, **verdict, **parts})
+        terminal.print_json({"url": client.url, **verdict, **parts})
         return
-    output.say(f"Diagnoser at {client.url}. {ranking['status']}: {ranking['summary']}")
+    terminal.print_result(f"Diagnoser at {client.url}. {ranking['status']}: {ranking['summary']}")
     if faults:
-        output.say(f"Active faults: {len(faults)}. See `meshsleuth faults`.")
+        terminal.print_result(f"Active faults: {len(faults)}. See `meshsleuth faults`.")
     for subject in ranking["quality"]["unmatched_checks"]:
-        output.say(f"The check on {subject} has matched nothing. Check its spelling.")
+        terminal.print_result(f"The check on {subject} has matched nothing. Check its spelling.")
     if listing["items"]:
         print_services(listing, heard=not ranking["quality"]["redis_problem"])
     else:
-        output.say("No sidecar has reported yet. Each needs the same --redis as the diagnoser.")
+        terminal.print_result(
+            "No sidecar has reported yet. Each needs the same --redis as the diagnoser."
+        )
 
 
 def print_services(listing: dict[str, Any], *, heard: bool = True) -> None:
@@ -57,16 +59,20 @@ def print_services(listing: dict[str, Any], *, heard: bool = True) -> None:
         )
         for s in services
     ]
-    output.console().print("", output.table(headings, rows), "", sep="\n")
+    terminal.console().print("", terminal.table(headings, rows), "", sep="\n")
     if not heard:
         return
     for service in services:
         for note in _notes(service):
-            output.say(f"{service['name']}: {note}")
+            terminal.print_result(f"{service['name']}: {note}")
     if any(c["unseen_connections"] for service in services for c in service["containers"]):
-        output.say("`meshsleuth attach --restart` makes unseen connections open again, in sight.")
+        terminal.print_result(
+            "`meshsleuth attach --restart` makes unseen connections open again, in sight."
+        )
     if listing["attacher"] == "silent":
-        output.say("The attacher has stopped, so new containers get no sidecar. Attach again.")
+        terminal.print_result(
+            "The attacher has stopped, so new containers get no sidecar. Attach again."
+        )
 
 
 def _busiest(service: dict[str, Any]) -> str | None:

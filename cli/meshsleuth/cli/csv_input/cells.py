@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from meshsleuth.cli.spreadsheets.units import TIME, unit_of
+from meshsleuth.cli.csv_input.units import TIME, unit_of
 
 _GAPS = {
     *("", "na", "n/a", "#n/a", "nan", "null", "none", "undefined", "no data"),

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from meshsleuth.cli.spreadsheets.cells import dimension_of, is_gap, is_time
-from meshsleuth.cli.spreadsheets.units import TIME, unit_of
+from meshsleuth.cli.csv_input.cells import dimension_of, is_gap, is_time
+from meshsleuth.cli.csv_input.units import TIME, unit_of
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import NOT_UTF8, read_text
 

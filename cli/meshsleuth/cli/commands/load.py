@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def load(
 
     if hook:
         if as_json:
-            output.print_json({"hook": str(runner.HOOK)})
+            terminal.print_json({"hook": str(runner.HOOK)})
         else:
             print(runner.HOOK)
         return
@@ -74,9 +74,9 @@ def load(
     try:
         client.post("/api/v1/verdicts", {"items": []})
     except UserError as error:
-        output.warn(f"{error} Until then, Locust's failures cannot become verdicts.")
+        terminal.warn(f"{error} Until then, Locust's failures cannot become verdicts.")
 
-    console, started = output.console(stderr=True), time.monotonic()
+    console, started = terminal.console(stderr=True), time.monotonic()
     columns = (BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
@@ -99,14 +99,14 @@ def load(
     caveats = list(_caveats(result))
     if as_json:
         for caveat in caveats:
-            output.warn(caveat)
-        output.print_json(msgspec.structs.asdict(result))
+            terminal.warn(caveat)
+        terminal.print_json(msgspec.structs.asdict(result))
         return
-    output.say(f"{result.requests:,} requests, {result.failures:,} failed.")
+    terminal.print_result(f"{result.requests:,} requests, {result.failures:,} failed.")
     for caveat in caveats:
-        output.say(caveat)
+        terminal.print_result(caveat)
     if not (result.unlinked_failures or result.unsent_verdicts):
-        output.say("`meshsleuth rank` says what is to blame.")
+        terminal.print_result("`meshsleuth rank` says what is to blame.")
 
 
 def _caveats(result: "runner.Progress") -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli import output
+from meshsleuth.cli.output import terminal
 from meshsleuth.contracts.api.client import DEFAULT_URL, Client
 from meshsleuth.injectors.advisor.findings import Place
 
@@ -20,7 +20,7 @@ _WHY = "this command covers all that is kept on this machine, whatever its stack
 
 def _warn(flag: typer.CallbackParam, given: str | None) -> None:
     if given:
-        output.warn(f"--{flag.name} has no effect: {_WHY}")
+        terminal.warn(f"--{flag.name} has no effect: {_WHY}")
 
 
 UnusedUrl = Annotated[str | None, typer.Option(callback=_warn, help=f"No effect: {_WHY}")]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli import campaign_reports as reports
-from meshsleuth.cli import campaign_resources as resources
-from meshsleuth.cli import output
-from meshsleuth.cli.campaign_options import UnusedProject, UnusedUrl, place
+from meshsleuth.cli.commands import campaign_reports as reports
+from meshsleuth.cli.commands import campaign_resources as resources
+from meshsleuth.cli.commands.campaign_options import UnusedProject, UnusedUrl, place
 from meshsleuth.cli.options import AllowHost, Json, Project, Url, parsed
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
 
@@ -50,8 +50,8 @@ def init(
     options = ScaffoldOptions(out.parent if out else Path(), locustfile, host, users, seconds)
     plan = scaffold_plan(place(url, project).stack(), options)
     if out:
-        output.write_file(out, plan)
-        output.say(f"Wrote {out}. Read it, then: meshsleuth campaign run {out}")
+        terminal.write_file(out, plan)
+        terminal.print_result(f"Wrote {out}. Read it, then: meshsleuth campaign run {out}")
     else:
         print(plan, end="")
 
@@ -73,12 +73,14 @@ def validate(
 
     result = preparation.validate(_source(plan), place(url, project) if live else None)
     if as_json:
-        output.print_json(result.model_dump(mode="json"))
+        terminal.print_json(result.model_dump(mode="json"))
         return
     for name in result.experiments:
-        output.say(name)
+        terminal.print_result(name)
     length = f", and its workloads take {result.workload_s:,.0f} s" if result.workload_s else ""
-    output.say(f"The plan is valid{length}.{'' if live else ' --live also finds its targets.'}")
+    terminal.print_result(
+        f"The plan is valid{length}.{'' if live else ' --live also finds its targets.'}"
+    )
 
 
 def run(
@@ -101,13 +103,13 @@ def run(
     formats = reports.formats_of(out)
     prepared = prepare(_source(plan), place(url, project))
     keep_only(prepared, only or ())
-    campaign = Runner(prepared, new_id(), _tell_if_heard).run()
+    campaign = Runner(prepared, new_id(), _print_progress_if_open).run()
     reports.write_reports(campaign, formats)
     if as_json:
-        output.print_json(campaign.model_dump(mode="json"))
+        terminal.print_json(campaign.model_dump(mode="json"))
     else:
         reports.print_blocks(summary_of(campaign))
-        output.say(f"For each run: meshsleuth campaign show {campaign.id}")
+        terminal.print_result(f"For each run: meshsleuth campaign show {campaign.id}")
     if campaign.error:
         raise UserError(campaign.error)
     raise typer.Exit(_EXIT_STATUSES[campaign.verdict])
@@ -127,11 +129,15 @@ def stop(
 
     campaign = stop_campaign(reports.resolved(campaign_id))
     if as_json:
-        output.print_json(campaign.model_dump(mode="json"))
+        terminal.print_json(campaign.model_dump(mode="json"))
     elif campaign.state == "interrupted":
-        output.say("Its runner has died. `meshsleuth campaign recover` undoes what it left.")
+        terminal.print_result(
+            "Its runner has died. `meshsleuth campaign recover` undoes what it left."
+        )
     else:
-        output.say(f"The campaign {campaign.id} is {campaign.state}. {campaign.error or ''}")
+        terminal.print_result(
+            f"The campaign {campaign.id} is {campaign.state}. {campaign.error or ''}"
+        )
 
 
 def recover(
@@ -149,7 +155,7 @@ def recover(
     from meshsleuth.campaigns.undo import recovery
 
     outcomes = recovery.recover(forget=forget)
-    output.print_items(outcomes, ["campaign", "what", "error"], "Nothing was left.", as_json)
+    terminal.print_items(outcomes, ["campaign", "what", "error"], "Nothing was left.", as_json)
     if not forget and any(outcome.error for outcome in outcomes):
         raise UserError("Not all was undone. Mend the cause and try again, or pass --forget.")
 
@@ -170,7 +176,9 @@ def serve(
 
     address = parsed("--listen", Address.parse, listen)
     ready = f"Campaigns are served at http://{address}. /openapi.json lists the routes."
-    server.serve(address, allow_host or (), place(url, project), lambda: output.tell(ready))
+    server.serve(
+        address, allow_host or (), place(url, project), lambda: terminal.print_progress(ready)
+    )
 
 
 def _source(plan: str) -> "PlanSource":
@@ -181,10 +189,10 @@ def _source(plan: str) -> "PlanSource":
     return PLANS.get(plan).source() if is_kept else PlanSource.of_file(Path(plan))
 
 
-def _tell_if_heard(line: str) -> None:
+def _print_progress_if_open(line: str) -> None:
     # A closed terminal or pipe must not come between a fault and its undo.
     with suppress(OSError, SystemExit):
-        output.tell(line)
+        terminal.print_progress(line)
 
 
 app = typer.Typer(no_args_is_help=True, help="Run experiments: does the stack survive a fault?")

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from meshsleuth.cli import output
-from meshsleuth.cli.load import SHAPE_CUT_SHORT
+from meshsleuth.cli.commands.load import SHAPE_CUT_SHORT
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def record(
         elif restart and not restart_command:
             raise UserError("--restart needs a compose stack. Elsewhere, give --restart-command.")
         for number in range(1, runs + 1):
-            output.console(stderr=True).print(f"Run {number} of {runs}.")
+            terminal.console(stderr=True).print(f"Run {number} of {runs}.")
             if restart_command:
                 _shell("--restart-command", restart_command)
             elif restart and watched:
@@ -111,7 +111,7 @@ def record(
             if workload:
                 result_of_load = run_load(workload, client, lambda _: None)
                 if result_of_load.shapes_cut_short and number == 1:
-                    output.warn(SHAPE_CUT_SHORT)
+                    terminal.warn(SHAPE_CUT_SHORT)
             elif command:
                 _shell("--command", command)
             else:
@@ -120,15 +120,17 @@ def record(
             result.runs.append(recording.finish(fingerprint, details))
             # Saved run by run, so that an interruption loses only the one under way.
             if out:
-                output.write_file(out, result.model_dump_json(exclude_none=True))
+                terminal.write_file(out, result.model_dump_json(exclude_none=True))
             latest = result.model_copy(update={"runs": result.runs[-1:]}).model_dump(
                 exclude_none=True
             )
             stored = client.post(f"/api/v1/runs?replace={replace and number == 1}", latest)
     if as_json:
-        output.print_json(stored)
+        terminal.print_json(stored)
     else:
-        output.say(f"{build} has {stored['runs']} runs. Compare it with `meshsleuth aging`.")
+        terminal.print_result(
+            f"{build} has {stored['runs']} runs. Compare it with `meshsleuth aging`."
+        )
 
 
 def _hash(text: str) -> str:

@@ -48,7 +48,7 @@ def print_items(
         rows = ([", ".join(c) if isinstance(c, list) else c for c in row] for row in cells)
         console().print(table(columns, rows))
     else:
-        say(if_none)
+        print_result(if_none)
 
 
 def text(value: object, style: str = "") -> Text:
@@ -57,11 +57,11 @@ def text(value: object, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else " " for c in str(value)), style)
 
 
-def say(line: str) -> None:
+def print_result(line: str) -> None:
     console().print(text(line), soft_wrap=True)
 
 
-def tell(line: str) -> None:
+def print_progress(line: str) -> None:
     """Say how the work is going, where it does not mix with the result."""
     console(stderr=True).print(text(line), soft_wrap=True)
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.percentages import percent
 from meshsleuth.contracts.api.client import UnreachableError
 
@@ -74,7 +74,7 @@ def rank(
         client.delete("/api/v1/baseline")
     ranking = client.get("/api/v1/ranking", **query)
     if not watch:
-        output.print_json(ranking) if as_json else output.console().print(render(ranking))
+        terminal.print_json(ranking) if as_json else terminal.console().print(render(ranking))
         return
     with suppress(KeyboardInterrupt), live_ranking(as_json=as_json) as show:
         while True:
@@ -92,9 +92,9 @@ def live_ranking(*, as_json: bool = False) -> Iterator[Callable[[dict[str, Any]]
     from rich.live import Live
 
     if as_json:
-        yield lambda ranking: output.print_json(ranking, one_line=True)
-    elif output.console().is_terminal:
-        with Live(console=output.console(), auto_refresh=False, transient=True) as live:
+        yield lambda ranking: terminal.print_json(ranking, one_line=True)
+    elif terminal.console().is_terminal:
+        with Live(console=terminal.console(), auto_refresh=False, transient=True) as live:
             yield lambda ranking: live.update(render(ranking), refresh=True)
     else:
         last = [""]
@@ -102,7 +102,7 @@ def live_ranking(*, as_json: bool = False) -> Iterator[Callable[[dict[str, Any]]
         def show(ranking: dict[str, Any]) -> None:
             if ranking["summary"] != last[0]:
                 last[0] = ranking["summary"]
-                output.say(f"{ranking['status']}: {ranking['summary']}")
+                terminal.print_result(f"{ranking['status']}: {ranking['summary']}")
 
         yield show
 
@@ -113,7 +113,7 @@ def render(
     from rich.console import Group
 
     headline = f"{ranking['status']}: {ranking['summary']}"
-    parts: list[RenderableType] = [output.text(headline, _STYLES[ranking["status"]])]
+    parts: list[RenderableType] = [terminal.text(headline, _STYLES[ranking["status"]])]
     if entries := ranking["ranking"]:
         rows = [
             (
@@ -124,13 +124,13 @@ def render(
             for e in entries
         ]
         headings = ["#>", "service", "operation", "score>", "ochiai>", "failed>", "passed>"]
-        parts += ["", output.table([*headings, "finding"], rows)]
+        parts += ["", terminal.table([*headings, "finding"], rows)]
     for entry in (entry for entry in entries[:_EXPLAINED] if entry["score"]):
-        parts += ["", output.text(f"{entry['rank']}. {entry['service']}: {entry['why']}")]
+        parts += ["", terminal.text(f"{entry['rank']}. {entry['service']}: {entry['why']}")]
         if entry["examples"]:
-            parts.append(output.text(f"   Example: {example_prefix}{entry['examples'][0]}"))
+            parts.append(terminal.text(f"   Example: {example_prefix}{entry['examples'][0]}"))
     if doubts := _doubts(ranking):
-        parts += ["", output.text(f"Note: {'; '.join(doubts)}.", "yellow")]
+        parts += ["", terminal.text(f"Note: {'; '.join(doubts)}.", "yellow")]
     return Group(*parts)
 
 

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from meshsleuth.cli.spreadsheets.cells import Quantity, is_gap, quantity_in, seconds_in
-from meshsleuth.cli.spreadsheets.table import Row, Table
-from meshsleuth.cli.spreadsheets.units import unit_of
+from meshsleuth.cli.csv_input.cells import Quantity, is_gap, quantity_in, seconds_in
+from meshsleuth.cli.csv_input.table import Row, Table
+from meshsleuth.cli.csv_input.units import unit_of
 
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _HUNDREDS = re.compile(r"[-+]?[1-9]\d\d")

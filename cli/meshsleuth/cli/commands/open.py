@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
 
 
 def open_dashboard(
@@ -27,13 +27,15 @@ def open_dashboard(
     # In the fragment, which a browser never sends, so that no log on the way holds the code.
     link = f"{client.url}/#login={login['code']}"
     if as_json:
-        output.print_json({"url": link, "expires_in_s": login["expires_in_s"]})
+        terminal.print_json({"url": link, "expires_in_s": login["expires_in_s"]})
     elif only_print:
         print(link)
     elif _show(link):
-        output.tell(f"The dashboard is open in your browser, at {client.url}.")
+        terminal.print_progress(f"The dashboard is open in your browser, at {client.url}.")
     else:
-        output.tell(f"Open this link within {login['expires_in_s'] // 60} minutes. It works once.")
+        terminal.print_progress(
+            f"Open this link within {login['expires_in_s'] // 60} minutes. It works once."
+        )
         print(link)
 
 

@@ -13,9 +13,9 @@ from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from meshsleuth.cli.spreadsheets.cells import is_gap
-from meshsleuth.cli.spreadsheets.table import Row, Table
-from meshsleuth.cli.spreadsheets.times import EPOCH, Times
+from meshsleuth.cli.csv_input.cells import is_gap
+from meshsleuth.cli.csv_input.table import Row, Table
+from meshsleuth.cli.csv_input.times import EPOCH, Times
 from meshsleuth.common.errors import UserError
 
 _HOUR_S, _DAY_S = 3600, 86400

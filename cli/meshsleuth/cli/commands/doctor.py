@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli import output
 from meshsleuth.cli.options import Json, Project
+from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 
 
@@ -20,7 +20,7 @@ def image() -> None:
     from meshsleuth.compose.engine.image import ensure_image
 
     with docker_engine() as api:
-        print(ensure_image(api, output.tell))
+        print(ensure_image(api, terminal.print_progress))
 
 
 def doctor(
@@ -36,11 +36,11 @@ def doctor(
     """
     from meshsleuth.compose.doctor.checks import examine
 
-    findings = list(examine(project, config, output.tell))
+    findings = list(examine(project, config, terminal.print_progress))
     if as_json:
-        output.print_json({"items": [asdict(finding) for finding in findings], "next": None})
+        terminal.print_json({"items": [asdict(finding) for finding in findings], "next": None})
     else:
         rows = [(finding.check, finding.status, finding.detail) for finding in findings]
-        output.console().print(output.table(["check", "status", "detail"], rows))
+        terminal.console().print(terminal.table(["check", "status", "detail"], rows))
     if failed := next((finding for finding in findings if finding.status == "failed"), None):
         raise UserError(failed.detail)
