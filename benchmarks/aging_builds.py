@@ -20,12 +20,12 @@ from meshsleuth.contracts.api.client import Client
 from meshsleuth.contracts.run_files import RecordedRun, RunFile
 from meshsleuth.diagnoser.aging.comparison import compare
 from meshsleuth.loadtests.recording import Recording
-from tests.harness import TOKEN, Mesh, eventually, fetch, free_port, listens
+from tests.support.harness import TOKEN, Mesh, eventually, fetch, free_port, listens
 
 RUNS, REQUESTS, PER_S, AT_ONCE = 5, 4000, 320, 8
 GOOD = ("good1", "good2")
 CANDIDATES = ("unchanged", "bigger", "cache", "memory", "descriptors", "threads")
-APP = Path(__file__).with_name("aging_app.py")
+APP = Path(__file__).with_name("support") / "aging_app.py"
 
 
 async def send(port: int, workload: str, seed: int) -> None:

@@ -4,8 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 
-from benchmarks.wide_stack import SERVICES, wide_stack
-from tests.stacks import Stack
+from benchmarks.support.wide_stack import SERVICES, wide_stack
+from tests.support.stacks import Stack
 
 ROUNDS = 3
 

@@ -4,7 +4,7 @@ import json
 import time
 
 from meshsleuth.demo.system import demo_system
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 DELAYED, CALLERS = "compliance", ("exchange", "web")
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from meshsleuth.demo.system import LOCUSTFILE, demo_system
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 RUNS, SECONDS = 3, 30
 

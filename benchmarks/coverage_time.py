@@ -15,8 +15,8 @@ from datetime import datetime
 from pathlib import Path
 
 from tests.compose.observing import Observers
-from tests.harness import eventually
-from tests.stacks import docker, started_at
+from tests.support.harness import eventually
+from tests.support.stacks import docker, started_at
 
 ROUNDS = 9
 SETTLE_S = 8

@@ -24,12 +24,12 @@ from pathlib import Path
 import psutil
 from redis import Redis
 
-from benchmarks.proxies import cpu_seconds
+from benchmarks.support.proxies import cpu_seconds
 from meshsleuth.contracts.records import FORMAT, Batch, encode_batch
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
 from tests.diagnoser.dashboard.traffic import request_to_forty_services
 from tests.diagnoser.records import records_of
-from tests.harness import Mesh, fetch
+from tests.support.harness import Mesh, fetch
 
 POLL_S = 2
 TRANSACTIONS = 2000

@@ -4,7 +4,7 @@ import json
 import time
 
 from meshsleuth.demo.stack.bugs import FAULTS
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 
 def main() -> None:

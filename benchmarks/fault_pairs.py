@@ -5,8 +5,8 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.demo_rig import moment, next_second
-from benchmarks.scoring import hit
+from benchmarks.support.demo_rig import moment, next_second
+from benchmarks.support.scoring import hit
 from meshsleuth.demo.stack import CALLEES
 from meshsleuth.demo.system import demo_system
 

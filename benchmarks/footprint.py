@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import proxies
-from tests.harness import Mesh
-from tests.servers import connect, read_until
+from benchmarks.support import proxies
+from tests.support.harness import Mesh
+from tests.support.servers import connect, read_until
 
 CONNECTIONS, IDLE_S = 1000, 30
 

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from tests import hotrod
-from tests.stacks import Stack
+from tests.support import hotrod
+from tests.support.stacks import Stack
 
 ROUNDS = 40
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import proxies
-from tests.harness import Mesh, eventually, fetch, require
-from tests.servers import connect
+from benchmarks.support import proxies
+from tests.support.harness import Mesh, eventually, fetch, require
+from tests.support.servers import connect
 
 ROUNDS, SECONDS, CONNECTIONS = 5, 3, 16
 RATE, PACED_ROUNDS = 500, 12

@@ -14,11 +14,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.scoring import hit
+from benchmarks.support.scoring import hit
 from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.ranking.scoring import Question
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces, read_traces
-from tests.harness import MESHSLEUTH, run_cli
+from tests.support.harness import MESHSLEUTH, run_cli
 
 COPIES = 10
 

@@ -14,9 +14,9 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tests.harness import eventually, fetch, free_port, run_cli
 from tests.java_agent.jvms import compile_shop
-from tests.stacks import docker
+from tests.support.harness import eventually, fetch, free_port, run_cli
+from tests.support.stacks import docker
 
 DOCKERFILE = """FROM meshsleuth-ci-java:{release}
 COPY shop /shop

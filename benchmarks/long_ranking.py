@@ -10,10 +10,10 @@ from pathlib import Path
 
 from redis import Redis
 
-from benchmarks import proxies
-from benchmarks.synthetic import CALLS, Stack
+from benchmarks.support import proxies
+from benchmarks.support.synthetic import CALLS, Stack
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS, summary
-from tests.harness import Mesh, eventually, fetch
+from tests.support.harness import Mesh, eventually, fetch
 
 PER_S, STEP_S, ROUNDS = 40, 2, 5
 

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.steady_load import PARTS, Steady
-from tests.harness import Mesh
+from benchmarks.support.steady_load import PARTS, Steady
+from tests.support.harness import Mesh
 
 RATES, WARM_UP_S, SECONDS = (100, 1000), 65, 40
 

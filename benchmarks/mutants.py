@@ -11,10 +11,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.demo_rig import SOURCES, DemoRig, moment, next_second
-from benchmarks.mutators import mutants_of
-from benchmarks.scoring import hit
-from tests.harness import Mesh, eventually, fetch, new_trace
+from benchmarks.support.demo_rig import SOURCES, DemoRig, moment, next_second
+from benchmarks.support.mutators import mutants_of
+from benchmarks.support.scoring import hit
+from tests.support.harness import Mesh, eventually, fetch, new_trace
 
 CHECKS = Path(__file__).with_name("mutant_checks.yaml")
 ROUNDS = 3

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection
 from itertools import count
 
-from benchmarks import name_sources as sources
+from benchmarks.support import name_sources as sources
 from meshsleuth.common.redaction import is_identifier, redact
 from meshsleuth.contracts.naming import OperationNamer, Renaming
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import grpc
 import psutil
 
-from benchmarks import proxies
-from tests import greeter
-from tests.harness import Mesh, eventually, free_port, listens, require
+from benchmarks.support import proxies
+from tests.support import greeter
+from tests.support.harness import Mesh, eventually, free_port, listens, require
 
 ROUNDS, AT_ONCE, GRPC_CALLS, COMMANDS, STALL_S = 3, 16, 2400, 40_000, 10
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import proxies
-from tests.harness import Mesh
-from tests.servers import RawServer, connect, read_until
+from benchmarks.support import proxies
+from tests.support.harness import Mesh
+from tests.support.servers import RawServer, connect, read_until
 
 BLOCK, BLOCKS = bytes(1_000_000), 1000
 STALL_S, BYTES_PER_S = 3, 60e6

@@ -8,8 +8,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.steady_load import PARTS, Steady
-from tests.harness import Mesh, run_cli
+from benchmarks.support.steady_load import PARTS, Steady
+from tests.support.harness import Mesh, run_cli
 
 PER_S, WARM_UP_S, RUNS, RUN_S = 100, 180, 10, 180
 

@@ -11,9 +11,9 @@ from contextlib import closing
 
 import psutil
 
-from benchmarks.wide_stack import SERVICES, wide_stack
-from tests.harness import eventually
-from tests.stacks import Stack
+from benchmarks.support.wide_stack import SERVICES, wide_stack
+from tests.support.harness import eventually
+from tests.support.stacks import Stack
 
 USERS, REQUESTS_PER_USER = 8, 200
 SETTLE_S = 5

@@ -6,9 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chain import running_chain
-from tests.harness import fetch
-from tests.servers import planned
+from tests.support.chain import running_chain
+from tests.support.harness import fetch
+from tests.support.servers import planned
 
 FAILURES = 30
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from meshsleuth.contracts.api.client import DEFAULT_PORT
-from tests.chain import running_chain
-from tests.harness import Mesh
+from tests.support.chain import running_chain
+from tests.support.harness import Mesh
 
 settings.register_profile(
     "seeded",

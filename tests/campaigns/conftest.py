@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import TOKEN
+from tests.support.harness import TOKEN
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 _CLIENT = 'while :; do curl -s -o /dev/null -H "X-Plan: $2" "$1"; done'
 

@@ -6,8 +6,8 @@ import boto3
 import pytest
 
 from tests.campaigns.plan_files import first_run, marker_fault, run_plan, write_plan
-from tests.harness import eventually, free_port, listens, run_cli
-from tests.outside_servers import start_prometheus, start_sshd
+from tests.support.harness import eventually, free_port, listens, run_cli
+from tests.support.outside_servers import start_prometheus, start_sshd
 
 # It keeps VirtualServices in a file, as `kubectl get`, `create`, `replace` and `delete` would.
 KUBECTL = """#!{python} -S

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 
-from tests.harness import eventually
-from tests.servers import App
+from tests.support.harness import eventually
+from tests.support.servers import App
 
 LOAD = """
 import sys, time, urllib.request

@@ -8,8 +8,8 @@ import pytest
 import typer
 
 from meshsleuth.cli.main import app
-from tests.harness import MESHSLEUTH, eventually, fetch, free_port, run_cli
-from tests.servers import App, planned
+from tests.support.harness import MESHSLEUTH, eventually, fetch, free_port, run_cli
+from tests.support.servers import App, planned
 
 NO_REDIS = "--redis=redis://ann:s3cret@127.0.0.1:1"
 SIDECAR = ["sidecar", "--service=web", NO_REDIS]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.errors import UserError
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 HALF_MINUTE = timedelta(seconds=30)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from meshsleuth.cli.csv_input import read_columns
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,19 @@ from meshsleuth.contracts.redis.keys import PARTITION_KEYS, PARTITIONS, partitio
 from meshsleuth.diagnoser.api.app import make_app
 from meshsleuth.diagnoser.ingest.partition import Partition
 from tests.campaigns.plan_files import client_of, run_plan, write_plan
-from tests.chain import running_chain
 from tests.diagnoser.otlp_intake.traced import traced_service
-from tests.harness import TOKEN, Mesh, eventually, fetch, listens, new_trace, require, run_cli
-from tests.servers import planned
+from tests.support.chain import running_chain
+from tests.support.harness import (
+    TOKEN,
+    Mesh,
+    eventually,
+    fetch,
+    listens,
+    new_trace,
+    require,
+    run_cli,
+)
+from tests.support.servers import planned
 
 QUESTIONS = [
     *("ranking?method=ochiai", "topology", "matrix?format=json", "transactions?limit=12", "runs"),

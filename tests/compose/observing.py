@@ -4,8 +4,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-from tests.harness import eventually
-from tests.stacks import Stack, docker, inspect
+from tests.support.harness import eventually
+from tests.support.stacks import Stack, docker, inspect
 
 
 class Observers(Stack):

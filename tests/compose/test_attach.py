@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from meshsleuth.contracts.redis.keys import CONSUMERS
-from tests.harness import eventually, fetch, new_trace, run_cli
-from tests.stacks import DOCKER_MARKS, Stack, docker, nftables_tables, started_at
+from tests.support.harness import eventually, fetch, new_trace, run_cli
+from tests.support.stacks import DOCKER_MARKS, Stack, docker, nftables_tables, started_at
 
 pytestmark = DOCKER_MARKS
 

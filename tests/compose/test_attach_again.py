@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from tests.harness import eventually, fetch, free_port, listens, new_trace
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, inspect, main_process
+from tests.support.harness import eventually, fetch, free_port, listens, new_trace
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, inspect, main_process
 
 pytestmark = DOCKER_MARKS
 

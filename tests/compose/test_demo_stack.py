@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.harness import run_cli
-from tests.stacks import BASE_IMAGE, DOCKER_MARKS, Stack, docker
+from tests.support.harness import run_cli
+from tests.support.stacks import BASE_IMAGE, DOCKER_MARKS, Stack, docker
 
 pytestmark = DOCKER_MARKS
 

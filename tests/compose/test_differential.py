@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pytest
 
 from tests.compose.observing import Observers, run_to_end
-from tests.harness import eventually, fetch, require
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, docker, inspect, main_process
+from tests.support.harness import eventually, fetch, require
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, docker, inspect, main_process
 
 pytestmark = DOCKER_MARKS
 

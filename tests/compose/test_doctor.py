@@ -10,8 +10,8 @@ from meshsleuth.compose.doctor import machine
 from meshsleuth.compose.doctor.scratch_container import trial
 from meshsleuth.compose.engine.client import docker_engine
 from meshsleuth.compose.engine.host import Host
-from tests.harness import run_cli
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
+from tests.support.harness import run_cli
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
 
 pytestmark = DOCKER_MARKS
 

@@ -1,5 +1,5 @@
-from tests import hotrod
-from tests.stacks import DOCKER_MARKS, Stack
+from tests.support import hotrod
+from tests.support.stacks import DOCKER_MARKS, Stack
 
 pytestmark = DOCKER_MARKS
 

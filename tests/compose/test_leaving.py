@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from tests.compose.observing import Observers, run_to_end
-from tests.harness import eventually
-from tests.stacks import DOCKER_MARKS, nftables_tables, started_at
+from tests.support.harness import eventually
+from tests.support.stacks import DOCKER_MARKS, nftables_tables, started_at
 
 pytestmark = DOCKER_MARKS
 

@@ -11,8 +11,8 @@ import pytest
 
 from meshsleuth.compose.project import DOCKER_SOCKET, LAUNCHER_SOCKET
 from tests.compose.observing import Observers
-from tests.harness import eventually, fetch, new_trace
-from tests.stacks import DOCKER_MARKS, docker, inspect, main_process, nftables_tables
+from tests.support.harness import eventually, fetch, new_trace
+from tests.support.stacks import DOCKER_MARKS, docker, inspect, main_process, nftables_tables
 
 pytestmark = DOCKER_MARKS
 

@@ -7,8 +7,8 @@ from urllib.parse import quote
 import aiohttp
 import pytest
 
-from tests.harness import eventually, fetch, new_trace
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
+from tests.support.harness import eventually, fetch, new_trace
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
 
 pytestmark = DOCKER_MARKS
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness import eventually
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
+from tests.support.harness import eventually
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
 
 pytestmark = DOCKER_MARKS
 

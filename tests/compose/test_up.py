@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.harness import MESHSLEUTH, TOKEN, eventually, fetch
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
+from tests.support.harness import MESHSLEUTH, TOKEN, eventually, fetch
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker
 
 pytestmark = DOCKER_MARKS
 

@@ -11,8 +11,8 @@ import tarfile
 
 import pytest
 
-from tests.harness import TOKEN, Api, eventually, fetch, new_trace
-from tests.stacks import (
+from tests.support.harness import TOKEN, Api, eventually, fetch, new_trace
+from tests.support.stacks import (
     DOCKER_MARKS,
     SERVERS_IMAGE,
     TESTS,

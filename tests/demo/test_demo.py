@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from meshsleuth.demo.stack.bugs import FAULTS
-from tests.harness import MESHSLEUTH, eventually, require, run_cli
+from tests.support.harness import MESHSLEUTH, eventually, require, run_cli
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness import eventually, fetch
-from tests.servers import planned
+from tests.support.harness import eventually, fetch
+from tests.support.servers import planned
 
 
 def order(status=200, absorb=False):

@@ -11,8 +11,8 @@ from meshsleuth.injectors.base import Injection, Stack
 from meshsleuth.injectors.command import Command, CommandFault
 from meshsleuth.injectors.connectors import Local, Ssh, SshSettings
 from meshsleuth.injectors.pumba import Pumba, PumbaFault, PumbaSettings
-from tests.harness import eventually
-from tests.outside_servers import start_sshd
+from tests.support.harness import eventually
+from tests.support.outside_servers import start_sshd
 
 DOCKER = """#!/bin/sh
 case "$*" in

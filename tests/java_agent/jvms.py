@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.harness import eventually, free_port, listens, missing
+from tests.support.harness import eventually, free_port, listens, missing
 
 ROOT = Path(__file__).parents[2]
 AGENT = ROOT / "compose/meshsleuth/compose/java/agent.jar"

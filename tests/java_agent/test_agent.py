@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import eventually, fetch
 from tests.java_agent.jvms import AGENT, RELEASES, ROOT, program, start_shop
+from tests.support.harness import eventually, fetch
 
 ORDERS = "Shop.sumOrders():java.sql.SQLException"
 

@@ -8,8 +8,8 @@ import grpc
 import pytest
 from aiohttp import web
 
-from tests.harness import TOKEN, run_cli
-from tests.servers import App
+from tests.support.harness import TOKEN, run_cli
+from tests.support.servers import App
 
 PICKY = """
 from itertools import count

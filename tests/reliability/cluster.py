@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.harness import eventually, free_port, listens, require
+from tests.support.harness import eventually, free_port, listens, require
 
 PASSWORD = "s3cret"
 

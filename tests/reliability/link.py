@@ -4,7 +4,7 @@ import select
 import socket
 from contextlib import suppress
 
-from tests.servers import RawServer
+from tests.support.servers import RawServer
 
 
 class Link(RawServer):

@@ -7,8 +7,8 @@ from contextlib import ExitStack, suppress
 
 from aiohttp import web
 
-from tests.harness import eventually, fetch, free_port, listens, start_nginx
-from tests.servers import App, connect, planned
+from tests.support.harness import eventually, fetch, free_port, listens, start_nginx
+from tests.support.servers import App, connect, planned
 
 
 def answer_to(connection):

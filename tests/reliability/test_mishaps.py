@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from redis import Redis
 
-from tests.harness import Mesh, eventually, fetch, free_port
 from tests.reliability.link import Link
-from tests.servers import App, planned
+from tests.support.harness import Mesh, eventually, fetch, free_port
+from tests.support.servers import App, planned
 
 SEED = int(os.environ.get("MESHSLEUTH_SEED", "1"))
 MAX_REQUESTS = 20_000

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 from redis import Redis
 
-from tests.harness import eventually, fetch, free_port, listens, require, run_cli
 from tests.reliability.link import Link
-from tests.servers import App
+from tests.support.harness import eventually, fetch, free_port, listens, require, run_cli
+from tests.support.servers import App
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 import signal
 
-from tests.harness import eventually, fetch
-from tests.servers import App
+from tests.support.harness import eventually, fetch
+from tests.support.servers import App
 
 
 def test_a_frozen_replica_stays_silent_until_a_new_one_takes_its_place(mesh):

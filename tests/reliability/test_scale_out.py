@@ -13,9 +13,9 @@ from meshsleuth.contracts.records import FORMAT, Batch
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
 from tests.diagnoser.records import records_of, tree
-from tests.harness import Mesh, eventually, fetch, free_port, missing, new_trace, run_cli
 from tests.reliability.cluster import PASSWORD, start_cluster
-from tests.servers import App, planned
+from tests.support.harness import Mesh, eventually, fetch, free_port, missing, new_trace, run_cli
+from tests.support.servers import App, planned
 
 
 @pytest.fixture(scope="module")

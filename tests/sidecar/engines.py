@@ -17,8 +17,8 @@ from meshsleuth.sidecar.protocols.selection import LayerSelector
 from meshsleuth.sidecar.proxy.connection_handler import Engine
 from meshsleuth.sidecar.proxy.sockets import receive_little
 from meshsleuth.sidecar.recording.outbox import Outbox
-from tests.harness import free_port, missing
 from tests.sidecar.monitors import monitor_for
+from tests.support.harness import free_port, missing
 
 
 class RunningEngine:

@@ -8,8 +8,8 @@ from aiohttp import web
 from redis import Redis
 
 from meshsleuth.contracts.redis import keys
-from tests.harness import eventually, fetch, new_trace
-from tests.servers import App, planned
+from tests.support.harness import eventually, fetch, new_trace
+from tests.support.servers import App, planned
 
 
 def samples_go_on(mesh, door):

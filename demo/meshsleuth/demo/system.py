@@ -23,7 +23,7 @@ CONFIG = Path(__file__).with_name("meshsleuth.yaml")
 LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 LOAD_LIMIT_S = 3600
 _USERS = 8
-_START_PATIENCE_S = 120
+_START_TIMEOUT_S = 120
 _MESHSLEUTH = (sys.executable, "-m", "meshsleuth.cli")
 _HOST = "127.0.0.1"
 
@@ -118,7 +118,7 @@ class DemoSystem:
             self._processes.start(name, command, environment)
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
-        give_up = time.monotonic() + _START_PATIENCE_S
+        give_up = time.monotonic() + _START_TIMEOUT_S
         while not condition():
             self.check()
             if time.monotonic() > give_up:

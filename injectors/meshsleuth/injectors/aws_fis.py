@@ -14,7 +14,7 @@ from meshsleuth.injectors.base import Effect, Injection, Injector
 _TAG = "meshsleuth"
 _STARTING = ("pending", "initiating")
 _UNDER_WAY = (*_STARTING, "running")
-_PATIENCE_S = 300
+_TIMEOUT_S = 300
 _POLL_S = 0.5
 _MAX_ARNS = 5
 
@@ -134,7 +134,7 @@ def _ours(list_page: Any, key: str, injection: Injection) -> list[dict[str, Any]
 
 
 def _wait_past(fis: Any, experiment: str, states: tuple[str, ...]) -> dict[str, str]:
-    give_up = time.monotonic() + _PATIENCE_S
+    give_up = time.monotonic() + _TIMEOUT_S
     while (state := fis.get_experiment(id=experiment)["experiment"]["state"])["status"] in states:
         if time.monotonic() > give_up:
             raise UserError(f"The FIS experiment {experiment} is still {state['status']}.")

@@ -15,14 +15,14 @@ from meshsleuth.injectors.connectors import Connector
 type Inspection = dict[str, Any]
 
 _NAME = r"^[a-zA-Z0-9][\w.-]*$"
-_PULL_PATIENCE_S = 1800
+_PULL_TIMEOUT_S = 1800
 
 
 def ensure_image(machine: Connector, image: str) -> None:
     try:
         machine.run(["docker", "image", "inspect", "--format={{.Id}}", "--", image])
     except UserError:
-        machine.run(["docker", "pull", "--", image], timeout_s=_PULL_PATIENCE_S)
+        machine.run(["docker", "pull", "--", image], timeout_s=_PULL_TIMEOUT_S)
 
 
 class Selector(Section):

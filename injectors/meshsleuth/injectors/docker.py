@@ -13,7 +13,7 @@ from meshsleuth.injectors.supervised_process import Background, last_lines
 
 STOP_GRACE_S = 5
 _CPU_PERIOD_US = 100_000
-_FILL_PATIENCE_S = 60
+_FILL_TIMEOUT_S = 60
 # `tail` keeps a line until it ends, which is when our end of the pipe closes.
 _HOLD_MEMORY = '{ head -c "$1" /dev/zero && echo held >&2 && cat >/dev/null; :; } | tail >/dev/null'
 _OWN_KEYS = {"cpu": "cpus", "memory": "megabytes"}
@@ -82,7 +82,7 @@ class Docker(Injector):
             str(megabytes << 20),
         ]
         self._hogs.append(hog := Background(self.stack.connector.wrap(command)))
-        give_up = time.monotonic() + _FILL_PATIENCE_S
+        give_up = time.monotonic() + _FILL_TIMEOUT_S
         while "held" not in hog.output() and hog.status is None and time.monotonic() < give_up:
             time.sleep(0.05)
         # If the kernel has killed it for memory, the pressure was real.

@@ -4,7 +4,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from tests.campaigns.plan_files import marker_fault, write_plan
-from tests.harness import MESHSLEUTH, Api, Mesh, eventually, fetch, free_port, listens
+from tests.support.harness import MESHSLEUTH, Api, Mesh, eventually, fetch, free_port, listens
 
 
 class Server(Api):

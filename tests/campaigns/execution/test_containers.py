@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from tests.campaigns.plan_files import first_run, marker_fault, run_plan, write_plan
-from tests.harness import MESHSLEUTH, eventually, run_cli
-from tests.outside_servers import start_jaeger, start_sshd
-from tests.stacks import SERVERS_IMAGE, docker, require_images, started_at
+from tests.support.harness import MESHSLEUTH, eventually, run_cli
+from tests.support.outside_servers import start_jaeger, start_sshd
+from tests.support.stacks import SERVERS_IMAGE, docker, require_images, started_at
 
 pytestmark = pytest.mark.docker
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.campaigns.plan_files import client_of, first_run, marker_fault, run_plan, write_plan
-from tests.harness import free_port, run_cli
+from tests.support.harness import free_port, run_cli
 
 LOCUSTFILE = """
 import json

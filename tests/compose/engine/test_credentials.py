@@ -7,7 +7,7 @@ import pytest
 
 from meshsleuth.compose.engine.client import docker_engine
 from meshsleuth.compose.engine.image import build
-from tests.stacks import BASE_IMAGE, DOCKER_MARKS, require_images
+from tests.support.stacks import BASE_IMAGE, DOCKER_MARKS, require_images
 
 pytestmark = DOCKER_MARKS
 

@@ -11,8 +11,16 @@ import pytest
 
 from meshsleuth.compose.engine.client import docker_engine
 from meshsleuth.compose.engine.image import build
-from tests.harness import eventually, fetch, missing
-from tests.stacks import DOCKER_MARKS, TESTS, Stack, docker, inspect, main_process, require_docker
+from tests.support.harness import eventually, fetch, missing
+from tests.support.stacks import (
+    DOCKER_MARKS,
+    TESTS,
+    Stack,
+    docker,
+    inspect,
+    main_process,
+    require_docker,
+)
 
 pytestmark = DOCKER_MARKS
 

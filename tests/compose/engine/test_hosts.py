@@ -5,7 +5,7 @@ from docker.types import HostConfig
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.engine.host import Host
-from tests.stacks import DOCKER_MARKS
+from tests.support.stacks import DOCKER_MARKS
 
 pytestmark = DOCKER_MARKS
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.stacks import BASE_IMAGE, DOCKER_MARKS, TESTS, docker, require_docker
+from tests.support.stacks import BASE_IMAGE, DOCKER_MARKS, TESTS, docker, require_docker
 
 pytestmark = DOCKER_MARKS
 

@@ -14,7 +14,7 @@ from meshsleuth.compose.engine.client import docker_engine
 from meshsleuth.compose.engine.host import Host
 from meshsleuth.compose.flags import GivenFlags
 from meshsleuth.compose.java.jvm import scratch_container
-from tests.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
+from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
 
 pytestmark = DOCKER_MARKS
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.harness import eventually, fetch, missing
 from tests.java_agent.jvms import AGENT, compile_shop
-from tests.stacks import Stack, docker
+from tests.support.harness import eventually, fetch, missing
+from tests.support.stacks import Stack, docker
 
 pytestmark = pytest.mark.docker
 JAVA = "meshsleuth-ci-java:21"

@@ -9,9 +9,9 @@ import pytest
 from meshsleuth.compose.compose_command import Compose
 from meshsleuth.compose.engine.client import docker_engine
 from meshsleuth.compose.java.services import augment_services
-from tests.harness import eventually, fetch, missing, run_cli
 from tests.java_agent.jvms import compile_shop
-from tests.stacks import Stack, docker
+from tests.support.harness import eventually, fetch, missing, run_cli
+from tests.support.stacks import Stack, docker
 
 pytestmark = pytest.mark.docker
 JAVA, OURS = "meshsleuth-ci-java", "localhost/meshsleuth/"

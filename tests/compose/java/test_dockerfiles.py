@@ -13,7 +13,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.compose.java.dockerfile import rewrite
 from meshsleuth.compose.java.recipes import find_recipe
 from meshsleuth.compose.java.references import Reference
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 TABLE = Path(__file__).with_name("base-images") / "java-base-images.tsv"
 NAMES = [row.split("\t")[1] for row in TABLE.read_text().splitlines()[1:]]

@@ -5,7 +5,7 @@ import pytest
 
 from meshsleuth.contracts.run_files import RunFile
 from meshsleuth.diagnoser.aging.comparison import compare
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 REQUESTS = np.linspace(0, 4000, 21)
 

@@ -9,8 +9,16 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from tests.harness import MESHSLEUTH, TOKEN, eventually, fetch, free_port, new_trace, run_cli
-from tests.servers import planned
+from tests.support.harness import (
+    MESHSLEUTH,
+    TOKEN,
+    eventually,
+    fetch,
+    free_port,
+    new_trace,
+    run_cli,
+)
+from tests.support.servers import planned
 
 ABORT = {"kind": "abort", "service": "quotes"}
 

@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.harness import TOKEN, fetch
-from tests.servers import planned
+from tests.support.harness import TOKEN, fetch
+from tests.support.servers import planned
 
 CHECKS = [
     "not_a_server_error",

@@ -7,8 +7,8 @@ from meshsleuth.contracts.metrics.latencies import bucket_of
 from meshsleuth.contracts.records import Sample
 from meshsleuth.diagnoser.storage.metric_series import series_of
 from tests.contracts.test_naming import words
-from tests.harness import eventually, fetch
-from tests.servers import App, planned
+from tests.support.harness import eventually, fetch
+from tests.support.servers import App, planned
 
 HUNGRY = """
 import os, threading, time

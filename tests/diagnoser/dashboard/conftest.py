@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import Mesh, require
+from tests.support.harness import Mesh, require
 
 expect.set_options(timeout=20_000)
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.harness import MESHSLEUTH, TOKEN, run_cli
+from tests.support.harness import MESHSLEUTH, TOKEN, run_cli
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from redis import Redis
 
 from tests.diagnoser.dashboard.traffic import send, send_to_forty_services
 from tests.diagnoser.records import records_of, tree
-from tests.harness import eventually
+from tests.support.harness import eventually
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 VIEWS = ["overview", "transactions", "matrix", "service", "faults", "aging", "campaigns"]

@@ -16,7 +16,7 @@ from meshsleuth.diagnoser.api.response_cache import (
     life_s,
 )
 from meshsleuth.diagnoser.api.routes.campaigns import MAX_CAMPAIGNS
-from tests.harness import TOKEN, fetch
+from tests.support.harness import TOKEN, fetch
 
 
 def log_in(mesh):

@@ -11,11 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from meshsleuth.compose.control_plane.otel_variables import telemetry_variables
 from meshsleuth.diagnoser.counts.tallies import EDGE
 from meshsleuth.diagnoser.export import gauges
-from tests.chain import running_chain
 from tests.diagnoser.export.collector import Collector, attributes_of
-from tests.harness import eventually, fetch, free_port, new_trace, require, run_cli
-from tests.outside_servers import start_jaeger, start_prometheus
-from tests.servers import planned
+from tests.support.chain import running_chain
+from tests.support.harness import eventually, fetch, free_port, new_trace, require, run_cli
+from tests.support.outside_servers import start_jaeger, start_prometheus
+from tests.support.servers import planned
 
 CALLS = [
     {"to": "bank"},

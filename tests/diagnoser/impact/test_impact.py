@@ -8,7 +8,7 @@ from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.impact.analysis import analyse
 from meshsleuth.diagnoser.impact.result import false_discovery_rates
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 TIMES = np.arange(240)
 AFTER = TIMES >= 120

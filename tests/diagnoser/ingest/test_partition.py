@@ -13,7 +13,7 @@ from meshsleuth.diagnoser.counts.tallies import LOST, TOTAL
 from meshsleuth.diagnoser.ingest.partition import FencedOutError, Partition
 from meshsleuth.diagnoser.storage.windows import read_window
 from tests.diagnoser.records import records_of, tree
-from tests.harness import Mesh
+from tests.support.harness import Mesh
 
 STREAM = PARTITION_KEYS[0].stream
 

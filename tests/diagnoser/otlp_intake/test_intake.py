@@ -17,8 +17,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.trace import SpanKind
 
 from tests.diagnoser.otlp_intake.traced import AUTHORIZED, traced_service, tracer_of
-from tests.harness import MESHSLEUTH, Mesh, eventually, fetch, free_port, listens, new_trace
-from tests.servers import App, planned
+from tests.support.harness import MESHSLEUTH, Mesh, eventually, fetch, free_port, listens, new_trace
+from tests.support.servers import App, planned
 
 PROTOBUF, JSON = {"Content-Type": "application/x-protobuf"}, {"Content-Type": "application/json"}
 

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace import SpanKind
 
-from tests.harness import TOKEN, fetch
+from tests.support.harness import TOKEN, fetch
 
 AUTHORIZED = {"authorization": f"Bearer {TOKEN}"}
 

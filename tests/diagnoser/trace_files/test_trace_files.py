@@ -20,7 +20,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.ranking.scoring import Question
 from meshsleuth.diagnoser.trace_files.diagnosis import diagnose_traces, read_traces
-from tests.harness import run_cli
+from tests.support.harness import run_cli
 
 
 class Span(NamedTuple):

@@ -14,8 +14,8 @@ from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.control.fault_specs import Fault
 from meshsleuth.diagnoser.control.faults import FaultControl
 from meshsleuth.sidecar.faults.active_rules import ActiveRule
-from tests.harness import eventually, fetch, new_trace
-from tests.servers import App, connect, planned, read_until
+from tests.support.harness import eventually, fetch, new_trace
+from tests.support.servers import App, connect, planned, read_until
 
 
 def statuses(port, count, path="/", **plan):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.sidecar.protocols.http1.response_rewriter import ResponseRewriter
-from tests.harness import eventually, fetch, new_trace
-from tests.servers import App, RawServer, connect, planned, read_all, read_until
+from tests.support.harness import eventually, fetch, new_trace
+from tests.support.servers import App, RawServer, connect, planned, read_all, read_until
 
 BODY = {"items": [{"price": 5}, {"price": 7}], "name": "ré"}
 

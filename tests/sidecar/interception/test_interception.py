@@ -12,8 +12,8 @@ import redis
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.redis import keys
 from meshsleuth.sidecar.proxy.sockets import unsent_bytes
-from tests.harness import Mesh, eventually, require
-from tests.namespaces import wired_pair
+from tests.support.harness import Mesh, eventually, require
+from tests.support.namespaces import wired_pair
 
 REFUSING = """
 from meshsleuth.sidecar.interception import nftables

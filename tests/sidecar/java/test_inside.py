@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.campaigns.plan_files import run_plan, write_plan
-from tests.harness import Mesh, eventually, fetch, free_port, listens, run_cli
 from tests.java_agent.jvms import AGENT, program, start_shop
+from tests.support.harness import Mesh, eventually, fetch, free_port, listens, run_cli
 
 ORDERS = "Shop.sumOrders():java.sql.SQLException"
 DISCOUNT = "Shop.fetchDiscount():java.io.IOException"

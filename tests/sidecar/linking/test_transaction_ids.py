@@ -1,7 +1,7 @@
 import pytest
 
-from tests.harness import eventually, fetch, new_trace
-from tests.servers import planned
+from tests.support.harness import eventually, fetch, new_trace
+from tests.support.servers import planned
 
 HEX = "4bf92f3577b34da6a3ce929d0e0e4736"
 

@@ -13,7 +13,7 @@ import psutil
 
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 from meshsleuth.sidecar.procfs import proc_files
-from tests.harness import eventually, missing, require
+from tests.support.harness import eventually, missing, require
 
 
 class Sandbox:

@@ -6,9 +6,9 @@ import pytest
 
 from meshsleuth.compose.engine.client import docker_engine
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
-from tests.harness import eventually
 from tests.sidecar.metrics.sandboxes import level_reaches, read
-from tests.stacks import BASE_IMAGE, docker, require_images
+from tests.support.harness import eventually
+from tests.support.stacks import BASE_IMAGE, docker, require_images
 
 pytestmark = pytest.mark.docker
 SERVICE = """

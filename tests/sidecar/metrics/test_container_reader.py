@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
-from tests.harness import eventually
 from tests.sidecar.metrics.sandboxes import Sandbox, level_reaches, open_descriptors, read
+from tests.support.harness import eventually
 
 BURN = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done"
 

@@ -16,9 +16,9 @@ from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.channel_files import ChannelFiles
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.metrics.meter import Meter
-from tests.harness import eventually, fetch, free_port, listens, missing
 from tests.java_agent.jvms import AGENT, H2, compile_shop, program
 from tests.sidecar.metrics.sandboxes import Sandbox, open_descriptors, read
+from tests.support.harness import eventually, fetch, free_port, listens, missing
 
 ORDERS = "Shop.sumOrders():java.sql.SQLException"
 

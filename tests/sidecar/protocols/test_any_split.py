@@ -5,8 +5,8 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.servers import RawServer, connect, read_all
 from tests.sidecar import layers
+from tests.support.servers import RawServer, connect, read_all
 
 TRACEPARENT = b"traceparent: 00-" + b"a" * 32 + b"-" + b"b" * 16 + b"-01\r\n"
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.harness import (
+from tests.support.harness import (
     Mesh,
     eventually,
     fetch,
@@ -19,7 +19,7 @@ from tests.harness import (
     require,
     start_nginx,
 )
-from tests.servers import App, RawServer, connect, read_all, read_until, reset
+from tests.support.servers import App, RawServer, connect, read_all, read_until, reset
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 

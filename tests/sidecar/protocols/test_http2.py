@@ -11,9 +11,17 @@ import grpc
 import pytest
 
 from meshsleuth.sidecar.protocols.http2 import frames as h2
-from tests import greeter
-from tests.harness import Mesh, eventually, free_port, listens, new_trace, require, start_nginx
-from tests.servers import RawServer, connect, read_all
+from tests.support import greeter
+from tests.support.harness import (
+    Mesh,
+    eventually,
+    free_port,
+    listens,
+    new_trace,
+    require,
+    start_nginx,
+)
+from tests.support.servers import RawServer, connect, read_all
 
 
 @pytest.fixture(scope="module")

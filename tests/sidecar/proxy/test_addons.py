@@ -1,7 +1,7 @@
 import pytest
 
-from tests.harness import fetch, free_port, new_trace, run_cli
-from tests.servers import App, planned
+from tests.support.harness import fetch, free_port, new_trace, run_cli
+from tests.support.servers import App, planned
 
 ADDON = """
 from mitmproxy import http

@@ -1,9 +1,9 @@
 import socket
 from contextlib import suppress
 
-from tests.harness import eventually
-from tests.servers import connect
 from tests.sidecar.engines import RunningEngine
+from tests.support.harness import eventually
+from tests.support.servers import connect
 
 
 def test_a_reader_that_stalls_holds_no_more_than_the_stated_cap():

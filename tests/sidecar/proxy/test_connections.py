@@ -11,9 +11,9 @@ from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.protocols.duplex import DuplexLayer
 from meshsleuth.sidecar.proxy.endpoint import Endpoint
-from tests.harness import eventually, free_port, missing
-from tests.servers import RawServer, connect, read_all, read_until, reset
 from tests.sidecar.engines import RunningEngine
+from tests.support.harness import eventually, free_port, missing
+from tests.support.servers import RawServer, connect, read_all, read_until, reset
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
 

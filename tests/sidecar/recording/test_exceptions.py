@@ -19,9 +19,9 @@ from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.recording.exception_reports import ExceptionReports
 from meshsleuth.sidecar.recording.outbox import Outbox
-from tests.harness import Mesh, fetch, free_port, new_trace
-from tests.servers import App
 from tests.sidecar.monitors import monitor_for
+from tests.support.harness import Mesh, fetch, free_port, new_trace
+from tests.support.servers import App
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """Names through a real sidecar, Redis and the diagnoser."""
 
-from tests.harness import Mesh, eventually, fetch
-from tests.servers import App, planned
+from tests.support.harness import Mesh, eventually, fetch
+from tests.support.servers import App, planned
 
 SLUGS = ("hello-world", "spring-in-paris", "baking-sourdough", "why-i-left", "ten-tips")
 TOKEN = "kXqeTzbW_mPfLr7VdYxhNc"

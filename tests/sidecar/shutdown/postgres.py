@@ -8,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.harness import eventually, free_port, require
+from tests.support.harness import eventually, free_port, require
 
 
 def _program(name):

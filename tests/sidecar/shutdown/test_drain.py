@@ -12,11 +12,11 @@ from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.shutdown.drain import drain_connections
 from meshsleuth.sidecar.shutdown.drain_policy import GRACE_S
-from tests import greeter
-from tests.harness import eventually, fetch, free_port
-from tests.servers import App, RawServer, connect, read_all, read_until
 from tests.sidecar.engines import RunningEngine
 from tests.sidecar.shutdown.postgres import running_postgres, session
+from tests.support import greeter
+from tests.support.harness import eventually, fetch, free_port
+from tests.support.servers import App, RawServer, connect, read_all, read_until
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

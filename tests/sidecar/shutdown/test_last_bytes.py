@@ -9,9 +9,9 @@ import pytest
 
 from meshsleuth.contracts.records import ABANDONED
 from meshsleuth.sidecar.shutdown.drain import deliver_last_bytes
-from tests.harness import eventually
-from tests.servers import RawServer, connect, read_all, read_until
 from tests.sidecar.engines import RunningEngine
+from tests.support.harness import eventually
+from tests.support.servers import RawServer, connect, read_all, read_until
 
 CONTENT = b"\0" + random.Random(0).randbytes(4_000_000)
 UPLOAD = b"POST /results HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(CONTENT) + CONTENT

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from mitmproxy.net.encoding import encode
 
-from tests.harness import Mesh, fetch, new_trace
-from tests.servers import App, connect, planned, read_all
+from tests.support.harness import Mesh, fetch, new_trace
+from tests.support.servers import App, connect, planned, read_all
 
 CONFIG = """
 services:

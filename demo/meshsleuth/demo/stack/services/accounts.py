@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from .kit import refusal
+from ..shared import refusal
 
 routes = web.RouteTableDef()
 

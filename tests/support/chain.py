@@ -3,8 +3,8 @@
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
-from tests.harness import Mesh
-from tests.servers import App
+from tests.support.harness import Mesh
+from tests.support.servers import App
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from .kit import call, refusal
+from ..shared import call, refusal
 
 routes = web.RouteTableDef()
 

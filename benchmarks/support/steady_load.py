@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks import proxies
 from benchmarks.http_cost import REQUESTS
-from tests.harness import Mesh, free_port, require, start_nginx
+from benchmarks.support import proxies
+from tests.support.harness import Mesh, free_port, require, start_nginx
 
 CONNECTIONS = 16
 PARTS = {"sidecar": "web", "diagnoser": "diagnoser", "redis": "redis"}

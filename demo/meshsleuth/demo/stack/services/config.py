@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from .kit import report
+from ..shared import report
 
 routes = web.RouteTableDef()
 

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.harness import eventually, fetch, free_port, listens, require
+from tests.support.harness import eventually, fetch, free_port, listens, require
 
 
 def start_sshd(mesh, name):

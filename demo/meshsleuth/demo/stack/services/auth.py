@@ -4,7 +4,7 @@ import secrets
 
 from aiohttp import web
 
-from .kit import call, refusal
+from ..shared import call, refusal
 
 routes = web.RouteTableDef()
 users: dict[str, tuple[str, int]] = {}

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from aiohttp import web
 
-from .kit import call, refusal
+from ..shared import call, refusal
 
 routes = web.RouteTableDef()
 holdings: defaultdict[int, Counter[int]] = defaultdict(Counter)

@@ -8,7 +8,7 @@ import psutil
 from redis import Redis
 
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
-from tests.harness import Mesh, eventually, free_port, listens, require, start_nginx
+from tests.support.harness import Mesh, eventually, free_port, listens, require, start_nginx
 
 _CPU_CLOCK = 2
 """Linux makes the id of a process's clock from its pid and this."""

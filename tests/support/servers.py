@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from aiohttp import ClientError, ClientSession, TCPConnector, web
 
-from tests.harness import free_port
+from tests.support.harness import free_port
 
 
 def reset(connection):

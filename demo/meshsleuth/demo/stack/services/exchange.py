@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from .kit import call, refusal
+from ..shared import call, refusal
 
 routes = web.RouteTableDef()
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from meshsleuth.contracts.fleet.directory import OWN_GROUP
-from tests.harness import eventually, missing, require
+from tests.support.harness import eventually, missing, require
 
 
 class Namespace:

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import Api, eventually, fetch, free_port, missing, run_cli
+from tests.support.harness import Api, eventually, fetch, free_port, missing, run_cli
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 BASE_IMAGE, SERVERS_IMAGE = "meshsleuth-ci-base", "meshsleuth-ci-servers"
 COMPOSE = {
     "legacy": "/usr/bin/docker-compose",
@@ -77,7 +77,7 @@ class Stack(Api):
         self.port = free_port()
         if source:
             shutil.copytree(TESTS / "compose" / source, self.folder)
-            shutil.copy(TESTS / "greeter.py", self.folder)
+            shutil.copy(TESTS / "support/greeter.py", self.folder)
         self.environment = {
             "MESHSLEUTH_BASE_IMAGE": BASE_IMAGE,
             "MESHSLEUTH_COMPOSE": str(COMPOSE[compose]),

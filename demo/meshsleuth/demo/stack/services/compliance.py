@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from .kit import call
+from ..shared import call
 
 routes = web.RouteTableDef()
 TRADED = ("EUR", "GBP")

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from .kit import call
+from ..shared import call
 
 routes = web.RouteTableDef()
 STOCKS = {"1": ("ACME", 4_200), "2": ("BOLT", 18_500), "3": ("CRUX", 950), "4": ("DUNE", 31_000)}

@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from .kit import call
+from ..shared import call
 
 routes = web.RouteTableDef()
 

@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from tests.harness import eventually, fetch, new_trace
+from tests.support.harness import eventually, fetch, new_trace
 
 USERS = 5
 ONE_DISPATCH = {"frontend": 1, "customer": 1, "driver": 1, "route": 10}

@@ -11,21 +11,20 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from benchmarks.mutators import other_value
-from meshsleuth.demo import stack
-from meshsleuth.demo.stack import CALLEES, kit
-from tests.harness import eventually, free_port, listens
+from benchmarks.support.mutators import other_value
+from meshsleuth.demo.stack import CALLEES, services, shared
+from tests.support.harness import eventually, free_port, listens
 
-SOURCES = {name: Path(stack.__file__).with_name(f"{name}.py").read_text() for name in CALLEES}
+SOURCES = {name: Path(services.__file__).with_name(f"{name}.py").read_text() for name in CALLEES}
 
 
 def _serve(name, source, port, exits):
     logging.disable()
     os.environ.update({f"DEMO_{to.upper()}_URL": f"http://127.0.0.1:{exits[to]}" for to in exits})
     module = types.ModuleType("__main__")
-    vars(module).update(__package__=stack.__name__, other_value=other_value)
+    vars(module).update(__package__=services.__name__, other_value=other_value)
     exec(source, vars(module))
-    web.run_app(kit.make_app(name, module.routes), host="127.0.0.1", port=port, print=None)
+    web.run_app(shared.make_app(name, module.routes), host="127.0.0.1", port=port, print=None)
 
 
 class DemoRig:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.harness import free_port
-from tests.stacks import SERVERS_IMAGE, Stack
+from tests.support.harness import free_port
+from tests.support.stacks import SERVERS_IMAGE, Stack
 
 SERVICES = [f"s{number}" for number in range(20)]
 NGINX = """
