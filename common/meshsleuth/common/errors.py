@@ -1,4 +1,4 @@
-"""The one error that reaches users as a message instead of a traceback."""
+"""The errors that reach users as a message instead of a traceback."""
 
 
 class UserError(Exception):
@@ -8,3 +8,12 @@ class UserError(Exception):
 def words_of(error: Exception) -> str:
     """Describe what went wrong in a plug-in, which may raise anything."""
     return str(error) if isinstance(error, UserError) else repr(error)
+
+
+class FieldError(UserError, ValueError):
+    """A mistake in one field of a request. A command can then name the flag that set it."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}")
+        self.field = field
+        self.problem = problem

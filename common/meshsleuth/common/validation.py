@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from meshsleuth.common.errors import FieldError
+
 type Location = tuple[int | str, ...]
 
 _PLAIN_WORDS = {
@@ -23,10 +25,13 @@ class Problem(NamedTuple):
     location: Location
     message: str
 
-    def __str__(self) -> str:
+    @property
+    def field(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.location)
-        field = "".join(steps).removeprefix(".")[:200]
-        return f"{field}: {self.message}." if field else f"{self.message}."
+        return "".join(steps).removeprefix(".")[:200]
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}." if self.field else f"{self.message}."
 
 
 def first_problem(error: ValidationError, model: type[BaseModel]) -> Problem:
@@ -35,6 +40,8 @@ def first_problem(error: ValidationError, model: type[BaseModel]) -> Problem:
     location = tuple(step for step in finding["loc"] if step != "[key]")
     if finding["type"] == "extra_forbidden":
         return Problem(location, _unknown_key(str(location[-1]), _keys_at(model, location[:-1])))
+    if isinstance(cause := finding.get("ctx", {}).get("error"), FieldError):
+        return Problem((*location, cause.field), cause.problem.rstrip("."))
     message = finding["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if finding["type"] in _BOUNDS:
         given = finding["input"]

@@ -2,12 +2,13 @@
 
 import logging
 from http import HTTPStatus
+from typing import Self
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from meshsleuth.common.errors import UserError
+from meshsleuth.common.errors import FieldError, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +25,24 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+    field: str | None = Field(None, description="The one at fault. `detail` starts with its name.")
 
 
 class ProblemError(Exception):
-    def __init__(self, status: int, detail: str) -> None:
+    def __init__(self, status: int, detail: str, field: str | None = None) -> None:
         super().__init__(detail)
         self.status = status
+        self.field = field
+
+    @classmethod
+    def of(cls, status: int, error: UserError) -> Self:
+        return cls(status, str(error), error.field if isinstance(error, FieldError) else None)
 
 
-def problem(status: int, detail: str) -> web.Response:
+def problem(status: int, detail: str, field: str | None = None) -> web.Response:
     detail = detail.encode(errors="replace").decode()
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    field = field and field.encode(errors="replace").decode()
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, field=field)
     response = web.Response(
         status=status, body=body.model_dump_json().encode(), content_type="application/problem+json"
     )
@@ -50,7 +58,7 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
     try:
         return await handler(request)
     except ProblemError as error:
-        return problem(error.status, str(error))
+        return problem(error.status, str(error), error.field)
     except UserError as error:
         return problem(400, str(error))
     except web.HTTPException as error:

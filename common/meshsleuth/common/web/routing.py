@@ -6,20 +6,11 @@ from typing import get_origin
 
 from aiohttp import web
 from aiohttp.typedefs import Middleware
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from meshsleuth.common.files import text_files
 from meshsleuth.common.validation import first_problem
 from meshsleuth.common.web.problems import MAX_BODY_BYTES, ProblemError, as_problems
-
-
-class Input(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class Page[Item](BaseModel):
-    items: list[Item]
-    next: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,4 +66,5 @@ def _validated(model: type[BaseModel], given: str | dict[str, object], status: i
         finding = error.errors()[0]
         if finding["type"] == "json_invalid":
             raise ProblemError(400, f"{finding['msg']}. Send one JSON object.") from None
-        raise ProblemError(status, str(first_problem(error, model))) from None
+        found = first_problem(error, model)
+        raise ProblemError(status, str(found), found.field or None) from None
