@@ -70,6 +70,29 @@ class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
     """The lengths of the bodies, where they are known."""
     span: str | None = None
     """The parent span in its `traceparent`, if the other end has no sidecar."""
+    protocol: str | None = None
+    """A name from `protocols/`. None in a record from before this field, and in some spans."""
+    error_code: str | None = None
+    """In the protocol's own terms, such as `503` or `UNAVAILABLE`. Not every error is a failure."""
+
+    @property
+    def is_caller_view(self) -> bool:
+        return bool(self.flags & CALLER_VIEW)
+
+    @property
+    def is_unpaired_caller_view(self) -> bool:
+        """The caller's sidecar saw it leave, for a callee that has no sidecar."""
+        return self.flags & (CALLER_VIEW | PAIRED) == CALLER_VIEW
+
+    @property
+    def is_paired_caller_view(self) -> bool:
+        """The caller's sidecar saw it leave, and the callee's sidecar records it too."""
+        return self.flags & (CALLER_VIEW | PAIRED) == CALLER_VIEW | PAIRED
+
+    @property
+    def is_unpaired_callee_view(self) -> bool:
+        """The callee's sidecar saw it arrive, from a user or a caller that has no sidecar."""
+        return not self.flags & (CALLER_VIEW | PAIRED)
 
 
 class Amendment(msgspec.Struct, array_like=True, tag=2, gc=False):

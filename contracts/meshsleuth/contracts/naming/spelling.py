@@ -2,6 +2,8 @@
 
 import re
 
+from meshsleuth.contracts.protocols.registry import PROTOCOLS
+
 SERVICE_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}"
 MAX_OPERATION_LENGTH = 300
 MAX_OPERATIONS = 500
@@ -9,10 +11,6 @@ MAX_OPERATIONS = 500
 OTHER_OPERATION = "{other}"
 NOT_FOUND_OPERATION = "{not-found}"
 """Requests for pages that the service does not have."""
-
-_HTTP_OPERATION = re.compile(r"([A-Za-z-]+) +(/[^\s?#]*|\*)")
-_GRPC_METHOD = re.compile(r"/?([\w.]+/\w+)")
-_TCP_OPERATION = re.compile(r"tcp +(\d{1,5})", re.IGNORECASE)
 
 
 def service_name(text: str) -> str:
@@ -30,16 +28,11 @@ def operation_name(text: str) -> str:
     if len(text) <= MAX_OPERATION_LENGTH:
         if text in (OTHER_OPERATION, NOT_FOUND_OPERATION):
             return text
-        if http := _HTTP_OPERATION.fullmatch(text):
-            return f"{http[1].upper()} {http[2]}"
-        if tcp := _TCP_OPERATION.fullmatch(text):
-            return f"tcp {tcp[1]}"
-        if (grpc := _GRPC_METHOD.fullmatch(text)) and re.search("[A-Z]", text):
-            return f"/{grpc[1]}"
-    raise ValueError(
-        f"{text[:60]!r} is not an operation. Write a method and a path with no query "
-        "('GET /quotes/{id}'), a gRPC method ('/shop.Cart/Add') or a port ('tcp 5432')"
-    )
+        for protocol in PROTOCOLS.values():
+            if operation := protocol.parse_operation(text):
+                return operation
+    *hints, last = (protocol.operation_hint for protocol in PROTOCOLS.values())
+    raise ValueError(f"{text[:60]!r} is not an operation. Write {', '.join(hints)} or {last}")
 
 
 def outline_of(operation: str) -> list[str]:

@@ -1,6 +1,10 @@
-"""gRPC's status codes."""
+"""gRPC, whose operations are methods, and its status codes."""
 
+import re
 from typing import Final
+
+from meshsleuth.contracts.protocols.base import WireProtocol
+from meshsleuth.contracts.records import Call
 
 NAMES: Final = (
     *("OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND"),
@@ -22,6 +26,39 @@ _NUMBERS = {
     for number, name in enumerate(NAMES)
     for spelling in (str(number), f"{number}.0", name.replace("_", ""))
 } | {"CANCELED": NAMES.index("CANCELLED")}
+
+
+_METHOD = re.compile(r"/?([\w.]+/\w+)")
+
+
+class Grpc(WireProtocol):
+    name = "grpc"
+    plural = "gRPC calls"
+    operation_hint = "a gRPC method ('/shop.Cart/Add')"
+    capabilities = frozenset({"error_replies"})
+    carries_headers = True
+
+    @staticmethod
+    def parse_operation(text: str) -> str | None:
+        # With no capital letter, it is more likely a path whose HTTP method was forgotten.
+        found = _METHOD.fullmatch(text)
+        return f"/{found[1]}" if found and re.search("[A-Z]", text) else None
+
+    @staticmethod
+    def span_attributes(call: Call) -> dict[str, str | int | None]:
+        service, _, method = call.operation[1:].partition("/")
+        return {
+            "rpc.system": "grpc",
+            "rpc.service": service,
+            "rpc.method": method,
+            "rpc.grpc.status_code": call.grpc_status,
+        }
+
+
+def error_code_of(status: int | None) -> str | None:
+    if not status:
+        return None
+    return NAMES[status] if 0 < status < len(NAMES) else str(status)
 
 
 def number_of(code: object) -> int | None:

@@ -8,7 +8,6 @@ import msgspec
 from meshsleuth.contracts.records import (
     ABANDONED,
     BACKGROUND,
-    CALLER_VIEW,
     OVERDUE,
     PAIRED,
     UNAWAITED,
@@ -123,7 +122,7 @@ def assemble(root: str, records: Sequence[Part]) -> Assembled:
     amendments = []
     for record in records:
         if isinstance(record, Call):
-            (caller_views if record.flags & CALLER_VIEW else calls)[record.id] = record
+            (caller_views if record.is_caller_view else calls)[record.id] = record
         elif isinstance(record, Amendment):
             amendments.append(record)
     whole = not [c for c in calls.values() if c.flags & PAIRED and c.id not in caller_views]

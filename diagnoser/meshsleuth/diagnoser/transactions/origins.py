@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from meshsleuth.contracts.records import ABANDONED, OVERDUE, Call
+from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.transactions.assembly import Assembled
-from meshsleuth.diagnoser.transactions.timeouts import timed_out
 
 _LITTLE = 1 / 3
 """A late call that took less than this share of its time itself is late because of a callee."""

@@ -7,7 +7,7 @@ with `ReadyForQuery`, which carries the state. Redis answers `QUEUED` between `M
 import re
 from typing import Literal
 
-type Transaction = Literal["open", "none", "unknown"]
+from meshsleuth.contracts.protocols.base import TransactionState
 
 _READY_FOR_QUERY = b"Z\0\0\0\5"
 _POSTGRES_IDLE = _READY_FOR_QUERY + b"I"
@@ -19,8 +19,8 @@ _REDIS_QUEUED = b"+QUEUED\r\n"
 _REDIS_MULTI = b"*1\r\n$5\r\nMULTI\r\n"
 
 
-class DatabaseState:
-    transaction: Transaction = "unknown"
+class TransactionSniffer:
+    transaction: TransactionState = "unknown"
     _protocol: Literal["undecided", "postgres", "redis", "other"] = "undecided"
     _tail = b""
     """The server's last bytes, since a packet may end inside its last message."""
