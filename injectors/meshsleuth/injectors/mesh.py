@@ -1,65 +1,81 @@
 """Faults in single calls, by the sidecars."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, ValidationError, create_model, model_validator
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.validation import first_problem
+from meshsleuth.common.web.models import Page
 from meshsleuth.common.yaml_models import Pause, Section
-from meshsleuth.contracts.faults.rules import Kind
-from meshsleuth.diagnoser.control.fault_specs import MAX_TTL_S, FaultSpec
+from meshsleuth.contracts.api.services import Services
+from meshsleuth.contracts.faults.base import DeclaredParameter
+from meshsleuth.contracts.faults.registry import PARAMETERS
+from meshsleuth.contracts.faults.spec import MAX_TTL_S, FaultSpec, KindName
+from meshsleuth.contracts.faults.spec import Fault as InjectedFault
 from meshsleuth.injectors.base import Effect, Injection, Injector
 
 
-class MeshFault(Section):
-    """The API's fault, but with values as YAML and `${NAME}` give them."""
+def _plan_keys(parameter: DeclaredParameter) -> dict[str, Any]:
+    value_type = str | int if parameter.about.parse else parameter.type
+    keys = {parameter.name: JsonValue if value_type is Any else value_type | None}
+    if parameter.is_duration:
+        keys[parameter.short_name] = Pause | None
+    return {
+        name: (kind, Field(None, description=parameter.about.help)) for name, kind in keys.items()
+    }
 
-    kind: Kind
+
+class _Scope(Section):
+    kind: KindName
     service: str
     operation: str | None = None
     caller: str | None = Field(None, alias="from")
     percent: float | None = None
     seed: int | None = None
     max_count: int | None = None
-    delay: Pause | None = None
-    jitter: Pause | None = None
-    delay_ms: float | None = None
-    jitter_ms: float | None = None
-    status: int | None = None
-    grpc_status: str | int | None = None
-    after_bytes: int | None = None
-    bytes_per_s: float | None = None
-    field: str | None = None
-    value: JsonValue = None
     point: str | None = None
     ttl_s: float | None = None
 
+
+if TYPE_CHECKING:
+    _ScopeAndParameters = _Scope
+else:
+    _ScopeAndParameters = create_model(
+        "_ScopeAndParameters",
+        __base__=_Scope,
+        **{key: field for one in PARAMETERS.values() for key, field in _plan_keys(one).items()},
+    )
+
+
+class MeshFault(_ScopeAndParameters):
+    """The API's fault, but with values as YAML and `${NAME}` give them."""
+
     def spec(self) -> dict[str, Any]:
         spec = self.model_dump(by_alias=True, exclude_none=True)
-        lengths = {
-            f"{name}_ms": 1000 * spec.pop(name) for name in ("delay", "jitter") if name in spec
-        }
-        return spec | lengths
+        for parameter in PARAMETERS.values():
+            if parameter.is_duration and parameter.short_name in spec:
+                spec[parameter.name] = 1000 * spec.pop(parameter.short_name)
+        return spec
 
     @model_validator(mode="after")
     def _is_valid_for_the_api(self) -> Self:
         try:
-            FaultSpec.model_validate(self.spec())
+            FaultSpec.model_validate(self.spec()).check_operation()
         except ValidationError as error:
             raise ValueError(str(first_problem(error, FaultSpec)).rstrip(".")) from None
         return self
 
 
 class Mesh(Injector):
-    """Delay, fail or spoil a service's calls in its sidecar."""
+    """Delay, fail or change a service's calls in its sidecar."""
 
     Fault = MeshFault
     target_types = ("service",)
 
     def find_targets(self, fault: MeshFault) -> list[str]:
-        services = self.stack.need_diagnoser().get("/api/v1/services", window="1h")["items"]
-        known = [service["name"] for service in services]
+        services = self.stack.need_diagnoser().get("/api/v1/services", Services, window="1h").items
+        known = [service.name for service in services]
         for name in filter(None, (fault.service, fault.caller)):
             if name not in known:
                 raise UserError(
@@ -75,7 +91,7 @@ class Mesh(Injector):
 
     def undo(self, fault: MeshFault, injection: Injection) -> Effect:
         client = self.stack.need_diagnoser()
-        listed = client.get("/api/v1/faults", state="all")["items"]
-        ours = [one["id"] for one in listed if one["label"] == injection.id]
-        hits = sum(client.delete(f"/api/v1/faults/{one}")["matched"] for one in ours)
+        listed = client.get("/api/v1/faults", Page[InjectedFault], state="all").items
+        ours = [one.id for one in listed if one.label == injection.id]
+        hits = sum(client.delete(f"/api/v1/faults/{one}", InjectedFault).matched for one in ours)
         return Effect(hits > 0, f"the sidecars counted {hits:,} calls", hits)

@@ -1,25 +1,32 @@
-"""A fault rule, as sidecars read it from Redis."""
+"""A fault rule, as sidecars read it from Redis: which calls to hit, and with what. A stored format.
 
-import re
-from typing import Any, Final, Literal
+It is stored as one flat JSON object, with the `kind` and its parameters among the other fields.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Final
 
 import msgspec
 
-Kind = Literal["delay", "abort", "reset", "hang", "truncate", "throttle", "replace", "exception"]
+from meshsleuth.contracts.faults.base import FaultKind
+from meshsleuth.contracts.faults.registry import KINDS
+from meshsleuth.contracts.fleet.decoding import readable
 
 HISTORY_S: Final = 7 * 86400
 CLAIMS_FIELD: Final = "claims"
 """In a fault's hash of matches: the calls that asked for one of its `max_count` places."""
 LAST_HIT_FIELD: Final = "last_hit_s"
 """In the same hash: when a sidecar last reported a hit, on Redis's clock."""
-_DOTTED = re.compile(r"(?:[^.\[\]]+|\[(?:\d+|\*)\])(?:\.[^.\[\]]+|\[(?:\d+|\*)\])*")
+
+
+HIT_REPORT_PAUSE_S: Final = 0.01
+"""A sidecar reports a hit at once, and then gathers further ones for this long."""
 
 
 class Rule(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """An unknown field may narrow a rule, so a rule is understood whole or not applied."""
-
     id: str
-    kind: Kind
+    fault: FaultKind
     service: str
     expires_s: float
     """On Redis's clock."""
@@ -28,25 +35,27 @@ class Rule(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     percent: float = 100.0
     seed: int | None = None
     max_count: int | None = None
-    delay_ms: float | None = None
-    jitter_ms: float | None = None
-    status: int | None = None
-    grpc_status: str | None = None
-    after_bytes: int | None = None
-    bytes_per_s: float | None = None
-    field: str | None = None
-    value: Any = None
     point: str | None = None
     """A Java agent applies such a rule, and the proxy does not."""
 
 
-def field_steps(field: str) -> list[str]:
-    """Split `items[0].price` or `/items/0/price`. A `*` stands for every item or key."""
-    if field.startswith("/"):
-        return [step.replace("~1", "/").replace("~0", "~") for step in field[1:].split("/")]
-    if not _DOTTED.fullmatch(field := field.removeprefix("$").removeprefix(".")):
-        raise ValueError("write a path into the JSON body, such as price or items[*].price")
-    return re.findall(r"[^.\[\]]+", field)
+def encode_rule(rule: Rule) -> bytes:
+    fields = msgspec.to_builtins(rule)
+    parameters = fields.pop("fault")
+    return msgspec.json.encode({"kind": rule.fault.name, **fields, **parameters})
+
+
+def decode_rules(documents: Iterable[bytes]) -> list[Rule]:
+    """An unknown field may narrow a rule, so one that is not understood whole is left out."""
+    rules = []
+    for fields in readable(documents, dict[str, Any]):
+        with suppress(KeyError, TypeError, msgspec.ValidationError):
+            kind = KINDS[fields.pop("kind")]
+            own = {name: fields.pop(name) for name in kind.__struct_fields__ if name in fields}
+            rule = msgspec.convert({**fields, "fault": {}}, Rule)
+            rule.fault = msgspec.convert(own, kind)
+            rules.append(rule)
+    return rules
 
 
 class RuleHeader(msgspec.Struct):
