@@ -1,43 +1,54 @@
-"""The core that every protocol layer feeds: ids, the oracle, faults and records."""
+"""The core that every protocol layer feeds. It follows each call from its start to its record.
 
-import asyncio
+A layer opens a call with `begin_request` or `begin_call`, and ends it in one of four ways:
+`answered`, `unanswered`, `caller_left` or `discard`. The monitor names the call, has `linking/`
+place it in a transaction and the oracle judge it, and hands it to the recorder.
+"""
+
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import cast
+from collections.abc import Awaitable, Callable, Collection
+from functools import lru_cache
 
+from meshsleuth.common.redaction.text import redact
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.contracts.naming.health_checks import is_health_check
+from meshsleuth.contracts.protocols.base import WireProtocol
+from meshsleuth.contracts.protocols.grpc import Grpc
+from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.contracts.records import (
     ABANDONED,
-    BACKGROUND,
-    CALLER_VIEW,
-    DETACHED,
     OVERDUE,
     PAIRED,
     Call,
-    Link,
 )
-from meshsleuth.sidecar.calls.open_call import Callee, OpenCall, Protocol, Route
+from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
 from meshsleuth.sidecar.calls.unfinished_bodies import STALLED_AFTER_S
 from meshsleuth.sidecar.faults.active_rules import Faults
-from meshsleuth.sidecar.linking import trace_headers
 from meshsleuth.sidecar.linking.linker import Linker
+from meshsleuth.sidecar.linking.missed_calls import note_callee
+from meshsleuth.sidecar.linking.propagation import (
+    Fields,
+    Header,
+    link_inbound,
+    link_outbound,
+)
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy
-from meshsleuth.sidecar.recording.recorder import INHERITED_FLAGS, Recorder
+from meshsleuth.sidecar.recording.recorder import Recorder
 from meshsleuth.sidecar.verdicts.abandoned_requests import AbandonedRequests
-from meshsleuth.sidecar.verdicts.oracle import Failure, judge_status
+from meshsleuth.sidecar.verdicts.failure import Failure
+from meshsleuth.sidecar.verdicts.oracle import Oracle
 from meshsleuth.sidecar.verdicts.stalled_calls import SHORTEST_STALL_S, find_stalls
 
 HALF_CLOSE_S = 0.05
 """A FIN this soon after a request is a half-close. A later one is a caller that gave up."""
 _SHORTEST_TIME_OUT_S = 0.25
+"""A guess. A request that ends sooner after an unanswered message did not wait for a reply."""
 
-type Fields = Mapping[bytes, bytes]
-type Header = tuple[bytes, bytes]
+_storable = lru_cache(maxsize=1024)(redact)
 
 
 class Monitor:
@@ -61,7 +72,7 @@ class Monitor:
         """Then a call may never reach its callee, whose record is not to be missed."""
         self.unparsed_connections = 0
         self.open: set[OpenCall] = set()
-        self.judging: set[asyncio.Task[None]] = set()
+        self.oracle = Oracle()
         self._recorder = recorder
         self._linker = linker
         self._exports = exports
@@ -69,13 +80,18 @@ class Monitor:
         self._abandoned = AbandonedRequests(recorder.send)
 
     def begin_request(
-        self, route: Route, method: str, target: str, fields: Fields, protocol: Protocol = "http"
+        self,
+        route: Route,
+        method: str,
+        target: str,
+        fields: Fields,
+        protocol: type[WireProtocol] = Http,
     ) -> tuple[OpenCall, Header | None]:
-        """Open a call. Also return the header, if any, that the request gains on its way."""
+        """Open an HTTP or gRPC call. Also return the header, if any, that the request gains."""
         policy = self._policy_for(route, fields.get(b"host", b""))
         if self.faults.active:
             self._expect_targets_of_faults(route.service)
-        if protocol == "grpc":
+        if protocol is Grpc:
             operation = policy.namer.name_rpc(target)
         else:
             operation = policy.namer.name(method, target)
@@ -85,49 +101,38 @@ class Monitor:
             and operation not in policy.foreground
         ):
             call.is_health_check = True
-        if not route.inbound:
-            self._exports.recognise(call, fields)
-        traceparent = fields.get(trace_headers.TRACEPARENT)
-        w3c_id = trace_headers.traceparent_id(traceparent)
-        ids = trace_headers.other_ids(fields)
-        if w3c_id:
-            ids = (w3c_id, *ids)
-            call.given_traceparent = traceparent
-        header = None
+        is_export = False
         if route.inbound:
-            ids = ids or (trace_headers.new_trace_id(),)
-            self._arrive(call, ids, fields.get(trace_headers.MESH_HEADER))
-            if not w3c_id and policy.add_traceparent:
-                # Never the id from our own header, which may rest on a guess.
-                traceparent = trace_headers.make_traceparent(ids[0], call.id, fields)
-                header = (trace_headers.TRACEPARENT, traceparent)
-            call.traceparent = traceparent
+            header = link_inbound(
+                call, fields, self._linker, add_traceparent=policy.add_traceparent
+            )
         else:
-            self._depart(call, ids, traceparent)
-            if call.parent:
-                call.parent.children += 1
-            if call.callee_has_sidecar:
-                call.flags |= 0 if self.addons_may_answer else PAIRED
-                header = (trace_headers.MESH_HEADER, trace_headers.make_mesh_header(call))
-        if policy.checker and not (call.callee_has_sidecar or call.export):
-            policy.checker.prepare(call)
+            is_export = self._exports.recognise(call, fields)
+            header = self._link_outbound(call, fields, is_export or route.service == OTLP_INTAKE)
+        self.open.add(call)
+        if policy.checker and not (call.callee_has_sidecar or is_export):
+            self.oracle.watch(call, policy.checker)
         return call, header
 
-    def begin_turn(self, route: Route, server_name: bytes) -> OpenCall:
-        """Open a call for bytes that we cannot read, and that may never get a reply."""
+    def begin_call(
+        self, route: Route, protocol: type[WireProtocol], operation: str, server_name: bytes = b""
+    ) -> OpenCall:
+        """Open a call that a decoder has found. It carries no headers."""
         policy = self._policy_for(route, server_name)
-        operation = policy.namer.admit(f"tcp {route.upstream.port}")
-        call = OpenCall(route, "tcp", "", "", operation, self.clock(), policy.deadline_s)
+        operation = policy.namer.admit(_storable(operation))
+        call = OpenCall(route, protocol, "", "", operation, self.clock(), policy.deadline_s)
         call.is_health_check = operation in policy.background
         if route.inbound:
-            self._arrive(call, (trace_headers.new_trace_id(),), None)
-            if route.meshed:
-                # The caller's sidecar records this turn, and applies the rules that name a caller.
-                call.flags |= PAIRED
-                call.caller = None
+            link_inbound(call, {}, self._linker, add_traceparent=False)
         else:
-            self._depart(call, (), None)
+            self._link_outbound(call, {}, route.service == OTLP_INTAKE)
+        self.open.add(call)
         return call
+
+    def _link_outbound(self, call: OpenCall, fields: Fields, is_telemetry: bool) -> Header | None:
+        call.caller = self.service
+        linker = None if is_telemetry else self._linker
+        return link_outbound(call, fields, linker, may_not_arrive=self.addons_may_answer)
 
     def _expect_targets_of_faults(self, service: str) -> None:
         """A fault must hit the operation that it names, whatever the namer has learned so far."""
@@ -143,58 +148,15 @@ class Monitor:
             route.service = self.external_hosts.name(route.upstream.host, host)
         return self.policies[route.service]
 
-    def _arrive(self, call: OpenCall, ids: tuple[str, ...], mesh_header: bytes | None) -> None:
-        if mesh_header and (mesh := trace_headers.read_mesh_header(mesh_header)):
-            call.trace, call.root, call.id = mesh.trace, mesh.root, mesh.call
-            call.parent_id, call.caller = mesh.parent or None, mesh.caller
-            call.link = cast(Link, mesh.link)
-            call.flags = int(mesh.flags) & INHERITED_FLAGS | PAIRED
-        else:
-            call.trace = ids[0]
-            call.root = call.id = trace_headers.new_call_id()
-            call.caller = call.route.caller
-            if call.is_health_check:
-                call.flags = BACKGROUND
-        call.carried_ids = ids
-        self._linker.enter(call)
-        self.open.add(call)
-
-    def _depart(self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None) -> None:
-        route = call.route
-        call.id = trace_headers.new_call_id()
-        call.caller = self.service
-        call.callee_has_sidecar = route.meshed
-        is_telemetry = call.export or route.service == OTLP_INTAKE
-        parent, link = (
-            (None, call.link) if is_telemetry else self._linker.parent_of(call, ids, traceparent)
-        )
-        if parent:
-            call.trace, call.root = parent.trace, parent.root
-            call.parent, call.parent_id, call.link = parent, parent.id, link
-            call.flags = CALLER_VIEW | parent.flags & INHERITED_FLAGS
-            if parent.ended is not None:
-                call.flags |= DETACHED
-            if route.peer:
-                parent.callees = parent.callees or {}
-                parent.callees[route.service] = Callee(
-                    route.service, call.operation, route.upstream.port
-                )
-        else:
-            call.trace, call.root = ids[0] if ids else trace_headers.new_trace_id(), call.id
-            call.flags = CALLER_VIEW | BACKGROUND
-        self.open.add(call)
-
     def answered(self, call: OpenCall, *, whole: bool = True) -> Awaitable[object] | None:
         """Judge a call that got its response. Return what to wait for if a probe is under way."""
         if not self._close(call):
             return None
-        failure = judge_status(call)
-        if not failure:
-            self._note_answer(call, whole)
-        if failure or not call.checks:
+        if failure := self.oracle.judge_status(call):
             self._record(call, failure)
             return None
-        return self._check(call)
+        self._note_answer(call, whole)
+        return self.oracle.judge_content(call, self._record)
 
     def _note_answer(self, call: OpenCall, whole: bool) -> None:
         times = self._times_of(call)
@@ -213,20 +175,20 @@ class Monitor:
         body = call.unfinished_body
         return body.is_stream(self._times_of(call)) if body else call.streaming
 
-    def unanswered(self, call: OpenCall, reason: str) -> None:
+    def unanswered(self, call: OpenCall, reason: str, *, is_overdue: bool = False) -> None:
         if self._close(call):
-            self._record(call, Failure("no_response", reason))
+            self._record(call, Failure("no_response", reason, is_overdue))
 
     def caller_left(self, call: OpenCall) -> None:
         """Fail the call if its caller was waiting for the service, and had waited too long."""
-        call.tampering = None
+        call.caller_has_left = True
         if call.ended is not None:
             return
         now = self.clock()
         is_flowing = call.status is not None and call.quiet_s(now) < STALLED_AFTER_S
-        if is_flowing or self.is_stream(call) or judge_status(call):
+        if is_flowing or self.is_stream(call) or self.oracle.judge_status(call):
             self.answered(call, whole=False)
-        elif call.protocol == "tcp" and not self._someone_waits_for(call):
+        elif call.protocol.is_opaque and not self._someone_waits_for(call):
             self.discard(call)
         else:
             self._close(call)
@@ -234,7 +196,7 @@ class Monitor:
 
     def out_of_sight(self, call: OpenCall) -> None:
         """For a call whose caller exited without waiting, which is no failure of the callee."""
-        if call.protocol == "tcp":
+        if call.protocol.is_opaque:
             self.discard(call)
         elif call.status is not None:
             self.answered(call, whole=False)
@@ -262,8 +224,9 @@ class Monitor:
             return
         if call.children:
             self._record(call, None)
-        elif call.parent and call.protocol != "tcp":
+        elif call.parent and call.protocol.carries_headers:
             call.parent.children -= 1
+        self.oracle.forget(call)
 
     def until_next_deadline_s(self) -> float:
         """Return a time in which no call can miss its deadline, even one that begins now."""
@@ -283,12 +246,12 @@ class Monitor:
                 call.progressed = now
             elif call.quiet_s(now) < call.deadline_s:
                 call.progressed = now - call.quiet_s(now)
-            elif call.protocol == "tcp" and not self._someone_waits_for(call):
+            elif call.protocol.is_opaque and not self._someone_waits_for(call):
                 self.discard(call)
             else:
                 what = "no response" if call.status is None else "the response stalled"
-                call.flags |= OVERDUE
-                self.unanswered(call, f"{what} by the deadline of {call.deadline_s:g} s")
+                reason = f"{what} by the deadline of {call.deadline_s:g} s"
+                self.unanswered(call, reason, is_overdue=True)
 
     def stalls(self, held_up: Callable[[], Collection[OpenCall]]) -> list[Stall]:
         now = self.clock()
@@ -297,12 +260,12 @@ class Monitor:
         waiting = [call for call in quiet if not (call in excused or self.is_stream(call))]
         return find_stalls(waiting, self._times_of, now)
 
-    def _someone_waits_for(self, turn: OpenCall) -> bool:
+    def _someone_waits_for(self, call: OpenCall) -> bool:
         """Tell a hanging query from a message that needs no reply, such as a broker's ack."""
-        if turn.parent is None or turn.outlived_its_request:
+        if call.parent is None or call.outlived_its_request:
             return False
-        gave_up = self.clock() if turn.parent.ended is None else turn.parent.ended
-        return gave_up - turn.progressed > _SHORTEST_TIME_OUT_S
+        gave_up = self.clock() if call.parent.ended is None else call.parent.ended
+        return gave_up - call.progressed > _SHORTEST_TIME_OUT_S
 
     def _close(self, call: OpenCall) -> bool:
         if call.ended is not None:
@@ -320,38 +283,20 @@ class Monitor:
         """Only the answer shows whether the page exists, and so what name is to be stored."""
         route = call.route
         namer = self.policies[route.service].namer
-        if call.protocol == "http":
+        if call.protocol is Http:
             operation = namer.learn(call.operation, call.method, call.target, call.status)
-        elif call.protocol == "grpc":
+        elif call.protocol is Grpc:
             operation = namer.learn_rpc(call.target, call.status, call.grpc_status)
         else:
             return
         if operation != call.operation:
             call.operation = operation
-            if call.parent and call.parent.callees and route.service in call.parent.callees:
-                call.parent.callees[route.service] = Callee(
-                    route.service, operation, route.upstream.port
-                )
-
-    def _check(self, call: OpenCall) -> Awaitable[object] | None:
-        checker = call.checker
-        assert checker
-        assert call.ended is not None
-        scope = checker.scope_of(call, (call.ended - call.started) * 1000)
-        failure, skipped = checker.judge_now(call, scope)
-        if failure or not any(check.waits for check in call.checks):
-            self._record(call, failure, skipped)
-            return None
-
-        async def finish() -> None:
-            self._record(call, *await checker.judge_later(call, scope, skipped))
-
-        task = asyncio.create_task(finish())
-        self.judging.add(task)
-        task.add_done_callback(self.judging.discard)
-        return task if any(check.source.state for check in call.checks) else None
+            note_callee(call)
 
     def _record(self, call: OpenCall, failure: Failure | None, skipped: int = 0) -> Call | None:
+        self.oracle.forget(call)
+        if failure and failure.is_overdue:
+            call.flags |= OVERDUE
         if call.request:
             self._exports.read(call)
         if call.route.service == OTLP_INTAKE:

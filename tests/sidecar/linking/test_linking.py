@@ -10,7 +10,7 @@ from meshsleuth.contracts.fleet.directory import Container, Directory
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.peers.roster import Roster
-from meshsleuth.sidecar.protocols.relay import RelayLayer
+from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
 from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.monitors import monitor_for, replay
 
@@ -69,13 +69,13 @@ def test_each_request_claims_one_trace_of_the_services_own():
     parents = [service.call_out(fields=own_trace(number)) for number in (1, 2, 2, 1)]
 
     assert parents == [first, second, second, first]
-    assert first.own_trace == f"{1:032x}"
+    assert first.linking.own_trace == f"{1:032x}"
 
 
 def test_a_service_that_forwards_its_trace_does_not_adopt_a_timers():
     service = Service()
     request = service.request()
-    assert service.call_out(fields={b"traceparent": request.traceparent}) is request
+    assert service.call_out(fields={b"traceparent": request.linking.traceparent}) is request
     assert (
         service.call_out(fields={b"traceparent": b"00-%b-%b-01" % (b"1" * 32, b"1" * 16)}) is None
     )
@@ -86,9 +86,9 @@ def test_a_call_that_carries_the_id_is_linked_after_the_response_but_not_for_eve
     request = service.request()
     service.answer(request)
     service.now = 10
-    assert service.call_out(fields={b"traceparent": request.traceparent}) is request
+    assert service.call_out(fields={b"traceparent": request.linking.traceparent}) is request
     service.now = 30
-    assert service.call_out(fields={b"traceparent": request.traceparent}) is None
+    assert service.call_out(fields={b"traceparent": request.linking.traceparent}) is None
 
 
 def test_a_late_call_is_linked_at_a_thousand_requests_a_second():
@@ -99,10 +99,10 @@ def test_a_late_call_is_linked_at_a_thousand_requests_a_second():
         service.now += 0.001
         service.answer(service.request())
 
-    parent = service.call_out(fields={b"traceparent": first.traceparent})
+    parent = service.call_out(fields={b"traceparent": first.linking.traceparent})
     assert (parent.trace, parent.root, parent.id) == (first.trace, first.root, first.id)
     service.now = 30
-    assert service.call_out(fields={b"traceparent": first.traceparent}) is None
+    assert service.call_out(fields={b"traceparent": first.linking.traceparent}) is None
 
 
 def test_a_timer_stays_background_while_requests_are_in_flight():
@@ -188,7 +188,7 @@ class Pool:
 
     def __init__(self, service):
         context = Context(Client(peername=("", 0), sockname=("", 0)), Options())
-        self.layer = RelayLayer(context, Route(False, "db", Address("db", 3306)), service.monitor)
+        self.layer = DecoderLayer(context, Route(False, "db", Address("db", 3306)), service.monitor)
         list(self.layer.from_server(b"hello"))
 
     def send(self):
@@ -226,7 +226,7 @@ def test_a_query_after_such_a_message_belongs_to_its_own_request():
     pool.send()
     pool.drop()
 
-    assert (first.child_failed, second.child_failed) == (False, True)
+    assert (first.linking.child_failed, second.linking.child_failed) == (False, True)
 
 
 def test_a_query_that_its_request_waited_for_in_vain_fails():

@@ -7,7 +7,10 @@ from itertools import product
 import pytest
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.faults.abort import Abort
 from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.protocols.grpc import Grpc
+from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.recording.outbox import Outbox
@@ -24,18 +27,18 @@ class Sidecar:
         outbox.add = lambda _, record: self.records.append(record)
         self.monitor = monitor_for("web", outbox, time.monotonic)
 
-    def begin(self, target, fields=None, protocol="http"):
+    def begin(self, target, fields=None, protocol=Http):
         route = Route(True, "web", Address("web", 80))
         return self.monitor.begin_request(route, "GET", target, fields or {}, protocol)
 
     def serve(self, target, status=200, grpc_status=None):
-        call, _ = self.begin(target, protocol="http" if grpc_status is None else "grpc")
+        call, _ = self.begin(target, protocol=Http if grpc_status is None else Grpc)
         call.status, call.grpc_status = status, grpc_status
         self.monitor.answered(call)
         return self.records[-1].operation
 
     def break_operation(self, operation):
-        rule = Rule(id="f", kind="abort", service="web", operation=operation, expires_s=60)
+        rule = Rule(id="f", fault=Abort(), service="web", operation=operation, expires_s=60)
         self.monitor.faults.replace([rule], 0, time.monotonic())
 
 

@@ -7,6 +7,7 @@ from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.protocols.tcp import ByteRelay
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
@@ -222,7 +223,7 @@ def test_a_stalled_request_is_put_down_to_the_call_that_it_waits_for():
     shop = Shop()
     shop.answers(5, 0.005)
     User(shop)
-    shop.monitor.begin_turn(Route(False, "db", Address("db", 5432)), b"")
+    shop.monitor.begin_call(Route(False, "db", Address("db", 5432)), ByteRelay, "tcp 5432")
     shop.now += 15
 
     assert shop.stalls() == [("db", "tcp 5432", 1, 5)]

@@ -1,22 +1,19 @@
-"""A call in flight, as every protocol layer describes it to the monitor."""
+"""A call in flight, as every protocol layer describes it to the monitor.
+
+Each group of fields has one writer. The checks that apply to a call are the oracle's to remember,
+and what faults do to it is in the `FaultEffects` that its layer holds.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import NamedTuple
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.protocols.base import WireProtocol
 from meshsleuth.contracts.records import Link
+from meshsleuth.sidecar.calls.messages import Message
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
-
-if TYPE_CHECKING:
-    from meshsleuth.sidecar.faults.active_rules import ActiveRule
-    from meshsleuth.sidecar.verdicts.checks import Checker, CompiledCheck
-
-MAX_BODY_BYTES = 2**20
-
-type Protocol = Literal["http", "grpc", "tcp"]
-type Headers = list[tuple[bytes, bytes]]
 
 
 @dataclass(slots=True)
@@ -47,50 +44,43 @@ class Callee(NamedTuple):
     service: str
     operation: str
     port: int
+    protocol: str
 
 
-class Step(NamedTuple):
-    """How far a request has come with its own calls."""
+@dataclass(slots=True)
+class LinkState:
+    """The part of a call that only `linking/` writes."""
 
-    last_callee: tuple[str, str] | None = None
-    repeats: int = 0
-    waiting: int = 0
-
-
-_FIRST_STEP = Step()
-
-
-class Message:
-    """The part of a request or response that a check reads. It dies with the call."""
-
-    __slots__ = ("body", "complete", "headers", "limit")
-
-    def __init__(self, keep_body: bool, limit: int = MAX_BODY_BYTES) -> None:
-        self.limit = limit
-        self.headers: Headers = []
-        self.body: bytearray | None = bytearray() if keep_body else None
-        self.complete = False
-
-    def add(self, piece: bytes) -> None:
-        if self.body is not None:
-            self.body += piece
-            if len(self.body) > self.limit:
-                self.body = None
+    carried_ids: tuple[str, ...] = ()
+    """The trace ids that the callee was given, and may pass on."""
+    traceparent: bytes | None = None
+    """The header that the callee was given."""
+    given_traceparent: bytes | None = None
+    """The caller's own header, if it is valid."""
+    own_trace: str | None = None
+    """The trace that the callee started for this request."""
+    callees: dict[str, Callee] | None = None
+    """The services of the stack that this request has called."""
+    child_failed: bool = False
 
 
 # With slots it takes a fifth of the memory, and the linker remembers thousands.
 @dataclass(slots=True, eq=False, repr=False)
 class OpenCall:
+    # What the monitor makes of the request, and how the call ends.
     route: Route
-    protocol: Protocol
+    protocol: type[WireProtocol]
     method: str
     target: str
     operation: str
     started: float
     deadline_s: float
-    progressed: float = field(init=False)
-    """The deadline runs from here, so that a long upload or download does not miss it."""
+    is_health_check: bool = False
+    caller_has_left: bool = False
+    ended: float | None = None
+    failed: bool = False
 
+    # Its place in a transaction, which `linking/propagation.py` finds.
     trace: str = ""
     root: str = ""
     id: str = ""
@@ -100,45 +90,29 @@ class OpenCall:
     flags: int = 0
     caller: str | None = None
     children: int = 0
-    carried_ids: tuple[str, ...] = ()
-    """The trace ids that the callee was given, and may pass on."""
-    traceparent: bytes | None = None
-    given_traceparent: bytes | None = None
-    """The caller's own, if it is valid."""
-    own_trace: str | None = None
-    """The trace that the callee started for this request."""
-    callees: dict[str, Callee] | None = None
-    step: Step = _FIRST_STEP
-    stepped: float = 0.0
-    """When it came to that step, unless that is its first."""
-    certainty: float = 1.0
-    """Of the least certain link to one of its calls."""
-    failed: bool = False
-    child_failed: bool = False
-    is_health_check: bool = False
     callee_has_sidecar: bool = False
-    """The callee has a sidecar, and this is not it."""
+    """It is outbound, and the callee's sidecar will judge it and apply the faults."""
+    linking: LinkState = field(default_factory=LinkState)
 
+    # What the protocol layer has seen so far.
+    progressed: float = field(init=False)
+    """The deadline runs from here, so that a long upload or download does not miss it."""
     status: int | None = None
     grpc_status: int | None = None
+    error_code: str | None = None
+    error: str | None = None
+    """These two come from a decoder."""
     request_bytes: int | None = None
     response_bytes: int | None = None
     streaming: bool = False
     """A gRPC call in which the server owes no next message, so its deadline is no failure."""
     unfinished_body: UnfinishedBody | None = None
-    ended: float | None = None
-
-    checker: Checker | None = None
-    """The one from when it began. The configuration may have changed since."""
-    checks: tuple[CompiledCheck, ...] = ()
     request: Message | None = None
     response: Message | None = None
+    """The layer fills these two if a check or the export reader has asked for them."""
+
     faults: tuple[str, ...] = ()
-    delay_s: float = 0.0
-    tampering: ActiveRule | None = None
-    """The fault that will spoil its response."""
-    export: str | None = None
-    """What it carries, if it is an OTLP export."""
+    """The ids of those that hit it."""
 
     def __post_init__(self) -> None:
         self.progressed = self.started

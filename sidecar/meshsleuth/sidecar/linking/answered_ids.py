@@ -8,6 +8,7 @@ from collections import deque
 
 import msgspec
 
+from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 
 MAX_REQUESTS = 30_000
@@ -21,12 +22,22 @@ class AnsweredIds:
         self._newest: dict[str, bytes] = {}
         self._older: deque[dict[str, bytes]] = deque(maxlen=MAX_REQUESTS // _GENERATION - 1)
 
-    def add(self, r: OpenCall) -> None:
+    def add(self, request: OpenCall) -> None:
         if len(self._newest) >= _GENERATION:
             self._older.appendleft(self._newest)
             self._newest = {}
-        packed = _encode((r.trace, r.root, r.id, r.flags, r.operation, r.started, r.ended))
-        for carried in r.carried_ids:
+        packed = _encode(
+            (
+                request.trace,
+                request.root,
+                request.id,
+                request.flags,
+                request.operation,
+                request.started,
+                request.ended,
+            )
+        )
+        for carried in request.linking.carried_ids:
             self._newest[carried] = packed
 
     def find(self, carried: str, route: Route, since: float) -> OpenCall | None:
@@ -36,7 +47,7 @@ class AnsweredIds:
                 trace, root, call_id, flags, operation, started, ended = msgspec.msgpack.decode(
                     packed
                 )
-                request = OpenCall(route, "http", "", "", operation, started, 0)
+                request = OpenCall(route, Http, "", "", operation, started, 0)
                 request.trace, request.root, request.id = trace, root, call_id
                 request.flags, request.ended = flags, ended
                 return request if ended >= since else None

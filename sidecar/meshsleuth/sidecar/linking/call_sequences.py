@@ -9,8 +9,10 @@ with the highest rate is the likeliest parent. A guess teaches only as far as it
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from meshsleuth.sidecar.calls.open_call import OpenCall, Step
+from meshsleuth.sidecar.calls.open_call import OpenCall
 
 _SHORTEST_S = 16e-6
 _PER_DOUBLING = 2
@@ -25,6 +27,22 @@ _PRIOR_STAYS = 2.0
 _CERTAINTY_POWER = 4
 
 type _Callee = tuple[str, str]
+
+
+class _Step(NamedTuple):
+    """How far a request has come with its own calls."""
+
+    last_callee: tuple[str, str] | None = None
+    repeats: int = 0
+    waiting: int = 0
+
+
+@dataclass(slots=True)
+class _Progress:
+    step: _Step
+    since: float
+    certainty: float = 1.0
+    """Of the least certain link to one of the request's calls."""
 
 
 def _bucket(pause_s: float) -> int:
@@ -58,44 +76,54 @@ class _Stays:
 
 class CallSequences:
     def __init__(self) -> None:
-        self._stays: dict[tuple[str, Step], _Stays] = {}
+        self._stays: dict[tuple[str, _Step], _Stays] = {}
+        self._progress: dict[OpenCall, _Progress] = {}
+        """Of the requests in flight."""
 
     def likeliest(self, requests: Sequence[OpenCall], call: OpenCall) -> tuple[OpenCall, float]:
         """Return the parent, with the chance that it is the right one."""
         if len(requests) == 1:
             return requests[0], 1.0
-        callee = call.route.service, call.operation
-        rates = [
-            self._at(request).rate(_pause(request, call.started), callee, request.step.waiting > 0)
-            for request in requests
-        ]
+        callee, rates = (call.route.service, call.operation), []
+        for request in requests:
+            progress = self._progress_of(request)
+            pause, is_waiting = _bucket(call.started - progress.since), progress.step.waiting > 0
+            rates.append(self._at(request, progress.step).rate(pause, callee, is_waiting))
         return requests[rates.index(best := max(rates))], best / sum(rates)
 
     def called(self, request: OpenCall, call: OpenCall, certainty: float) -> None:
-        callee, step = (call.route.service, call.operation), request.step
-        request.certainty = min(request.certainty, certainty)
+        progress = self._progress_of(request)
+        callee, step = (call.route.service, call.operation), progress.step
+        progress.certainty = min(progress.certainty, certainty)
         repeats = min(_MAX_REPEATS, step.repeats + 1) if callee == step.last_callee else 1
-        self._move(request, call.started, callee, Step(callee, repeats, step.waiting + 1))
+        self._end_stay(request, progress, call.started, callee)
+        progress.step = _Step(callee, repeats, step.waiting + 1)
 
     def call_ended(self, request: OpenCall, now: float) -> None:
-        waiting = max(0, request.step.waiting - 1)
-        self._move(request, now, None, request.step._replace(waiting=waiting))
+        progress = self._progress_of(request)
+        self._end_stay(request, progress, now, None)
+        progress.step = progress.step._replace(waiting=max(0, progress.step.waiting - 1))
 
     def answered(self, request: OpenCall, now: float) -> None:
-        self._move(request, now, None, request.step)
+        self._end_stay(request, self._progress_of(request), now, None)
+        del self._progress[request]
 
-    def _move(self, request: OpenCall, now: float, callee: _Callee | None, to: Step) -> None:
-        self._at(request).note(_pause(request, now), callee, request.certainty**_CERTAINTY_POWER)
-        request.step, request.stepped = to, now
+    def _progress_of(self, request: OpenCall) -> _Progress:
+        if (progress := self._progress.get(request)) is None:
+            progress = self._progress[request] = _Progress(_Step(), request.started)
+        return progress
 
-    def _at(self, request: OpenCall) -> _Stays:
-        key = request.operation, request.step
+    def _end_stay(
+        self, request: OpenCall, progress: _Progress, now: float, callee: _Callee | None
+    ) -> None:
+        weight = progress.certainty**_CERTAINTY_POWER
+        self._at(request, progress.step).note(_bucket(now - progress.since), callee, weight)
+        progress.since = now
+
+    def _at(self, request: OpenCall, step: _Step) -> _Stays:
+        key = request.operation, step
         if (stays := self._stays.get(key)) is None:
             if len(self._stays) == _MAX_STEPS:
                 del self._stays[next(iter(self._stays))]
             stays = self._stays[key] = _Stays()
         return stays
-
-
-def _pause(request: OpenCall, now: float) -> int:
-    return _bucket(now - (request.stepped or request.started))

@@ -43,7 +43,7 @@ class Linker:
         if self._sequences and not self._in_flight:
             self._after_response.idleness_ends(request.started)
         self._in_flight[request] = None
-        for trace in request.carried_ids:
+        for trace in request.linking.carried_ids:
             self._by_id.setdefault(trace, {})[request] = None
 
     def leave(self, request: OpenCall, now: float) -> None:
@@ -94,7 +94,7 @@ class Linker:
         for trace in ids:
             if trace in self._by_id:
                 carrier, sure = self._among_carriers(self._by_id[trace], traceparent)
-                if trace == carrier.own_trace:
+                if trace == carrier.linking.own_trace:
                     return carrier, "inferred", 1.0
                 self._forwarders.add(carrier.operation)
                 return carrier, "header" if sure else "inferred", 1.0
@@ -118,7 +118,7 @@ class Linker:
             return next(iter(carriers)), True
         # Several requests share the trace id. A service that copies the header tells them apart.
         waiting = [request for request in self._in_flight if request in carriers]
-        copied = [request for request in waiting if request.traceparent == traceparent]
+        copied = [request for request in waiting if request.linking.traceparent == traceparent]
         candidates = copied or waiting or [next(reversed(carriers))]
         sure = all(request.root == candidates[0].root for request in candidates)
         # Twins arrive together and call together, so each gets its share of the calls.
@@ -143,11 +143,13 @@ class Linker:
         return [request for request in newest_first if self._makes_calls(request)] or newest_first
 
     def _claim_for(self, own_trace: str, newest_first: list[OpenCall]) -> OpenCall | None:
-        if not (unclaimed := [request for request in newest_first if request.own_trace is None]):
+        if not (
+            unclaimed := [request for request in newest_first if request.linking.own_trace is None]
+        ):
             return None
         # Each request starts one trace, and the one that has waited longest is next.
         parent = unclaimed[-1]
-        parent.own_trace = own_trace
+        parent.linking.own_trace = own_trace
         self._by_id[own_trace] = {parent: None}
         return parent
 
@@ -157,7 +159,7 @@ class Linker:
         return not (is_leaf or request.flags & BACKGROUND)
 
     def _forget(self, request: OpenCall) -> None:
-        for trace in (*request.carried_ids, request.own_trace or ""):
+        for trace in (*request.linking.carried_ids, request.linking.own_trace or ""):
             if (carriers := self._by_id.get(trace)) is not None:
                 carriers.pop(request, None)
                 if not carriers:

@@ -1,8 +1,8 @@
-"""Which services each operation usually calls.
+"""Infer the call that a request could not make, because its callee is down.
 
-A stopped container's name no longer resolves, and a closed port refuses by itself. Either way
-its callers fail with no connection for us to see, so the call that they could not make is
-inferred from what they did before.
+A stopped container's name no longer resolves, and a closed port refuses by itself. Either way its
+callers fail with no connection for a sidecar to see. So we learn which services each operation
+usually calls. If one is down and a request did not call it, that call is recorded as failed.
 """
 
 import math
@@ -21,22 +21,39 @@ _ENOUGH_REQUESTS = 20
 """So many give a share to about 0.1. Up to then even a doubtful request is better than none."""
 
 
+def note_callee(call: OpenCall) -> None:
+    """Remember that its parent has made this call. Do so again if its operation is renamed."""
+    route = call.route
+    if call.parent and route.peer:
+        state = call.parent.linking
+        state.callees = state.callees or {}
+        state.callees[route.service] = Callee(
+            route.service, call.operation, route.upstream.port, call.protocol.name
+        )
+
+
 class MissedCalls:
     def __init__(self) -> None:
         self._requests: Counter[str] = Counter()
         self._calls: dict[str, Counter[Callee]] = defaultdict(Counter)
         self._guessed_call_failed_at = -math.inf
 
-    def note_call(self, call: OpenCall) -> None:
+    def note_call(self, call: OpenCall, parent: OpenCall) -> None:
+        parent.linking.child_failed |= call.failed
         if call.failed and call.link == "inferred":
             self._guessed_call_failed_at = call.ended or call.started
 
-    def missed_calls(
+    def missed_calls(self, request: OpenCall, roster: Roster) -> list[tuple[Callee, str]]:
+        """Return the calls that an outage kept this request from making, each with the cause."""
+        missed = self._learn_or_infer(request, request.failed, roster)
+        request.linking.callees = None  # The linker remembers the request for a while.
+        return missed
+
+    def _learn_or_infer(
         self, request: OpenCall, failed: bool, roster: Roster
     ) -> list[tuple[Callee, str]]:
-        """Return the calls that an outage kept this request from making, each with the cause."""
         refused = not failed and (request.status or 200) >= 400
-        if refused or request.child_failed:
+        if refused or request.linking.child_failed:
             return []
         missed = list(self._outages(request, failed, roster))
         # A failed call that was linked to another request by a guess may have been this one's.
@@ -46,7 +63,7 @@ class MissedCalls:
         )
         if not (failed or missed or is_doubtful):
             self._requests[request.operation] += 1
-            self._calls[request.operation].update((request.callees or {}).values())
+            self._calls[request.operation].update((request.linking.callees or {}).values())
         return missed
 
     def _outages(
@@ -57,7 +74,7 @@ class MissedCalls:
             return
         by_service: dict[str, Counter[Callee]] = defaultdict(Counter)
         for callee, count in self._calls[request.operation].items():
-            if callee.service not in (request.callees or ()):
+            if callee.service not in (request.linking.callees or ()):
                 by_service[callee.service][callee] = count
         for calls in by_service.values():
             callee = calls.most_common(1)[0][0]

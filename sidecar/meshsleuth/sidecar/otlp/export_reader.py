@@ -14,8 +14,9 @@ from typing import Final
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.metrics.names import OwnMetrics
-from meshsleuth.sidecar.calls.open_call import Message, OpenCall
-from meshsleuth.sidecar.verdicts.check_inputs import content_of, decompress, header_of
+from meshsleuth.contracts.protocols.grpc import Grpc
+from meshsleuth.sidecar.calls.messages import Message, content_of, decompress, header_of
+from meshsleuth.sidecar.calls.open_call import OpenCall
 
 logger = logging.getLogger(__name__)
 
@@ -51,13 +52,13 @@ class ExportReader:
         self._under_way: set[asyncio.Task[None]] = set()
         self._takes_otlp: dict[_Endpoint, bool] = {}
 
-    def recognise(self, call: OpenCall, fields: Mapping[bytes, bytes]) -> None:
-        """Mark an export, and have the protocol layer keep any request that may be one."""
+    def recognise(self, call: OpenCall, fields: Mapping[bytes, bytes]) -> bool:
+        """Say whether it is an export, and have its layer keep any request that may be one."""
         if call.method != "POST" or call.target not in _SIGNALS:
-            return
+            return False
         route, kind = call.route, fields.get(b"content-type", b"").lower()
         is_json = b"json" in kind
-        if call.protocol == "grpc" or route.service == OTLP_INTAKE:
+        if call.protocol is Grpc or route.service == OTLP_INTAKE:
             is_export = True
         elif is_json or b"protobuf" in kind:
             is_export = self._takes_otlp.get(
@@ -67,9 +68,9 @@ class ExportReader:
                 or bool(_EXPORTER_AGENT.search(fields.get(b"user-agent", b""))),
             )
         else:
-            return
-        call.export = _SIGNALS[call.target] if is_export else None
+            return False
         call.request = Message(True, MAX_EXPORT_BYTES)
+        return is_export
 
     def read(self, call: OpenCall) -> None:
         """Look into a request that was kept, if it may be an export."""
@@ -80,7 +81,7 @@ class ExportReader:
             task.add_done_callback(self._under_way.discard)
 
     async def _read(self, call: OpenCall, request: Message) -> None:
-        is_grpc, kind = call.protocol == "grpc", header_of(request, b"content-type")
+        is_grpc, kind = call.protocol is Grpc, header_of(request, b"content-type")
         is_json = "json" in kind
         body = await asyncio.to_thread(_grpc_message if is_grpc else content_of, request)
         # An exporter with nothing to say sends no bytes, or an empty object.

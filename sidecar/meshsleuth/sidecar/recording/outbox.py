@@ -1,7 +1,7 @@
 """The bounded queue of records that wait for Redis."""
 
+import asyncio
 from collections import deque
-from collections.abc import Callable
 
 from meshsleuth.contracts.records import BACKGROUND, FORMAT, Amendment, Batch, Call, Record
 from meshsleuth.contracts.redis.keys import PARTITIONS, partition_of
@@ -64,8 +64,7 @@ class Outbox:
         self.boot = boot
         self.queued = 0
         self.dropped = 0
-        self.on_first: Callable[[], None] = lambda: None
-        self.on_full: Callable[[], None] = lambda: None
+        self.has_records, self.has_full_batch = asyncio.Event(), asyncio.Event()
         self._capacity = capacity
         self._queues = [_PartitionQueue() for _ in range(PARTITIONS)]
         self._unacknowledged: set[int] = set()
@@ -81,9 +80,9 @@ class Outbox:
             return
         self.queued += 1
         if self.queued == 1:
-            self.on_first()
+            self.has_records.set()
         if len(queue.waiting) == FULL_BATCH:
-            self.on_full()
+            self.has_full_batch.set()
 
     def batches(self, now: float) -> dict[int, Batch]:
         """Return each partition's next batch, which stays the same until it is acknowledged."""

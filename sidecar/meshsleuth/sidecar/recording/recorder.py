@@ -1,16 +1,16 @@
 """Turn judged calls into records and traffic counts."""
 
 from meshsleuth.common.redaction import redact
-from meshsleuth.contracts.records import BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Alias, Call
+from meshsleuth.contracts.protocols import grpc, http
+from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Alias, Call
 from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
 from meshsleuth.sidecar.linking.missed_calls import MissedCalls
+from meshsleuth.sidecar.linking.propagation import INHERITED_FLAGS
 from meshsleuth.sidecar.linking.trace_headers import new_call_id, traceparent_parts
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
-from meshsleuth.sidecar.verdicts.oracle import Failure
-
-INHERITED_FLAGS = BACKGROUND | DETACHED
+from meshsleuth.sidecar.verdicts.failure import Failure
 
 
 class Recorder:
@@ -30,26 +30,24 @@ class Recorder:
         if not (call.callee_has_sidecar or call.is_health_check):
             self._traffic.count(call.route.service, call.failed, duration_ms)
         if parent:
-            parent.child_failed |= call.failed
-            self._missed_calls.note_call(call)
-            parent.children += call.protocol == "tcp"
+            self._missed_calls.note_call(call, parent)
+            parent.children += not call.protocol.carries_headers
         elif call.route.inbound and roster.directory.containers:
-            for callee, cause in self._missed_calls.missed_calls(call, call.failed, roster):
+            for callee, cause in self._missed_calls.missed_calls(call, roster):
                 self._record_missed(call, callee, cause)
-        call.callees = None
-        if call.protocol == "tcp" and call.flags & PAIRED:
+        if call.flags & PAIRED and not call.protocol.carries_headers:
             # No header ties this view to the caller's, so only the caller's counts, unless this
             # one is needed as the entry of the calls that it caused.
             if not call.children:
                 return None
             call.flags &= ~PAIRED
         span = None
-        if call.given_traceparent and not call.flags & PAIRED:
+        if call.linking.given_traceparent and not call.flags & PAIRED:
             # The other end has no sidecar, and may report this call in its own spans.
-            trace, span = traceparent_parts(call.given_traceparent)
+            trace, span = traceparent_parts(call.linking.given_traceparent)
             if trace != call.trace:
                 self._outbox.add(trace, Alias(trace))
-        given = call.carried_ids
+        given = call.linking.carried_ids
         aliases = given[:1] if given and given[0] != call.trace else ()
         record = Call(
             call.trace,
@@ -68,13 +66,17 @@ class Recorder:
             failure and failure.reason,
             call.children,
             (call.started - parent.started) * 1000 if parent else None,
-            (*aliases, call.own_trace) if call.own_trace else aliases,
+            (*aliases, call.linking.own_trace) if call.linking.own_trace else aliases,
             skipped,
             call.faults,
             call.grpc_status,
             call.request_bytes,
             call.response_bytes,
             span,
+            call.protocol.name,
+            call.error_code
+            or grpc.error_code_of(call.grpc_status)
+            or http.error_code_of(call.status),
         )
         self.send(record)
         return record
@@ -103,5 +105,6 @@ class Recorder:
             duration_ms=None,
             phase="no_response",
             reason=cause,
+            protocol=callee.protocol,
         )
         self.send(record)

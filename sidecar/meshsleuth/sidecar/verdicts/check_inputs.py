@@ -1,21 +1,13 @@
 """What a check sees as `request`, `response` and `state`."""
 
-import io
-import sys
-import zlib
 from typing import Any
 from urllib.parse import parse_qsl
 
-import brotli
 import msgspec
 
 from meshsleuth.contracts.naming import path_of, path_parameters
-from meshsleuth.sidecar.calls.open_call import Message, OpenCall
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from meshsleuth.sidecar.calls.messages import Message, content_of
+from meshsleuth.sidecar.calls.open_call import OpenCall
 
 type View = dict[str, Any]
 
@@ -44,35 +36,6 @@ def message_view(message: Message) -> View:
     if (content := content_of(message)) is not None:
         view["body"] = _parse(content)
     return view
-
-
-def header_of(message: Message, name: bytes) -> str:
-    values = (value for key, value in message.headers if key.lower() == name)
-    return next(values, b"").decode("latin-1").lower()
-
-
-def content_of(message: Message) -> bytes | None:
-    if not message.complete or message.body is None:
-        return None
-    return decompress(bytes(message.body), header_of(message, b"content-encoding"), message.limit)
-
-
-def decompress(content: bytes, encoding: str, most_bytes: int) -> bytes | None:
-    if not content or encoding in ("", "identity"):
-        return content
-    limit = most_bytes + 1
-    try:
-        if encoding in ("gzip", "x-gzip", "deflate"):
-            content = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32).decompress(content, limit)
-        elif encoding == "br":
-            content = brotli.Decompressor().process(content, output_buffer_limit=limit)
-        elif encoding == "zstd":
-            content = zstd.ZstdFile(io.BytesIO(content)).read(limit)
-        else:
-            return None
-    except (zlib.error, brotli.error, zstd.ZstdError, EOFError):
-        return None
-    return content if len(content) < limit else None
 
 
 def _parse(content: bytes) -> Any:

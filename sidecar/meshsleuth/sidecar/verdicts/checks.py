@@ -1,4 +1,4 @@
-"""The oracle's third phase: the checks in `meshsleuth.yaml`.
+"""Apply the checks that users write in `meshsleuth.yaml` to a call.
 
 A failure's reason quotes the check and never the message, because reasons are stored.
 """
@@ -16,8 +16,9 @@ from jmespath.exceptions import JMESPathError
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.config import Check
-from meshsleuth.contracts.records import CHECKED, OVERDUE
-from meshsleuth.sidecar.calls.open_call import Message, OpenCall
+from meshsleuth.contracts.records import CHECKED
+from meshsleuth.sidecar.calls.messages import Message
+from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.supervision import Threads
 from meshsleuth.sidecar.verdicts import state_probes
 from meshsleuth.sidecar.verdicts.check_inputs import (
@@ -26,7 +27,7 @@ from meshsleuth.sidecar.verdicts.check_inputs import (
     message_view,
     request_view,
 )
-from meshsleuth.sidecar.verdicts.oracle import Failure
+from meshsleuth.sidecar.verdicts.failure import Failure
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,6 @@ MAX_RUNNING = 64
 _PYTHON_THREADS = 8
 _PYTHON_TIMEOUT_S = 5.0
 _SWITCH_INTERVAL_S = 0.0005
-_TOO_SLOW = "slower than"
 _NOT_THE_BODY = r"(?!\.(?:status|grpc_status|headers|method|path|params|query|duration_ms)\b)"
 
 
@@ -66,12 +66,12 @@ class CompiledCheck:
         expressions = f"{self.source.holds} {self.source.state}"
         return bool(self.function or re.search(rf"\b{side}\b{_NOT_THE_BODY}", expressions))
 
-    def problem(self, scope: View) -> str | None:
+    def apply(self, scope: View) -> Failure | None:
         """Apply every part but the Python function."""
         request, response = scope["request"], scope["response"]
         limit_s = self.source.max_latency
         if limit_s and response["duration_ms"] > limit_s * 1000:
-            return f"{_TOO_SLOW} {limit_s * 1000:g} ms"
+            return self.failure(f"slower than {limit_s * 1000:g} ms", is_overdue=True)
         if (self.reads_request and "body" not in request) or (
             self.reads_response and "body" not in response
         ):
@@ -83,19 +83,20 @@ class CompiledCheck:
             except Exception:  # A reference that leads nowhere, or a body nested too deeply.
                 raise CannotRunError from None
             if error:
-                return f"the body breaks the schema at /{'/'.join(map(str, error.schema_path))}"
+                place = "/".join(map(str, error.schema_path))
+                return self.failure(f"the body breaks the schema at /{place}")
         if self._holds:
             try:
                 holds = self._holds.search(scope) is True
             except (JMESPathError, TypeError, ValueError):
                 holds = False
             if not holds:
-                return f"does not hold: {self.source.holds}"
+                return self.failure(f"does not hold: {self.source.holds}")
         return None
 
-    def failure(self, call: OpenCall, problem: str) -> Failure:
-        call.flags |= OVERDUE if problem.startswith(_TOO_SLOW) else 0
-        return Failure("content", f"{self.source.name}: {problem}" if self.source.name else problem)
+    def failure(self, problem: str, *, is_overdue: bool = False) -> Failure:
+        reason = f"{self.source.name}: {problem}" if self.source.name else problem
+        return Failure("content", reason, is_overdue)
 
 
 class Checker:
@@ -112,8 +113,8 @@ class Checker:
         self._probes_state = any(check.state for check in checks)
         self._warned: set[CompiledCheck] = set()
 
-    def prepare(self, call: OpenCall) -> None:
-        """Tell the protocol layer what to keep of this call."""
+    def prepare(self, call: OpenCall) -> Sequence[CompiledCheck]:
+        """Return the checks on this call, and tell the protocol layer what to keep for them."""
         if call.operation not in self._by_operation:
             self._by_operation[call.operation] = tuple(
                 check for check in self._checks if check.source.operation in (None, call.operation)
@@ -121,12 +122,12 @@ class Checker:
             for check in self._by_operation[call.operation]:
                 self._matched[subject_of(check.source)] = True
         if checks := self._by_operation[call.operation]:
-            call.checker, call.checks = self, checks
             call.request = Message(any(check.reads_request for check in checks))
             call.response = Message(any(check.reads_response for check in checks))
             call.flags |= CHECKED if call.response.body is not None else 0
         if self._probes_state:
             self._writes.note(call)
+        return checks
 
     def scope_of(self, call: OpenCall, duration_ms: float) -> View:
         assert call.request
@@ -141,27 +142,29 @@ class Checker:
             "response": response | message_view(call.response),
         }
 
-    def judge_now(self, call: OpenCall, scope: View) -> Judgement:
+    def judge_now(self, checks: Sequence[CompiledCheck], scope: View) -> Judgement:
         skipped = 0
-        for check in call.checks:
+        for check in checks:
             try:
-                if not check.waits and (problem := check.problem(scope)):
-                    return Judgement(check.failure(call, problem), skipped)
+                if not check.waits and (failure := check.apply(scope)):
+                    return Judgement(failure, skipped)
             except Exception as error:
                 self._note_skip(check, error)
                 skipped += 1
         return Judgement(None, skipped)
 
-    async def judge_later(self, call: OpenCall, scope: View, skipped: int) -> Judgement:
+    async def judge_later(
+        self, call: OpenCall, checks: Sequence[CompiledCheck], scope: View, skipped: int
+    ) -> Judgement:
         # Probes first: the response is held back until they have seen the state.
-        waiting = (check for check in call.checks if check.waits)
+        waiting = (check for check in checks if check.waits)
         for check in sorted(waiting, key=lambda check: not check.source.state):
             check.running += 1
             try:
                 if check.running > MAX_RUNNING:
                     raise CannotRunError
-                if problem := await self._run(check, call, scope):
-                    return Judgement(check.failure(call, problem), skipped)
+                if failure := await self._run(check, call, scope):
+                    return Judgement(failure, skipped)
             except Exception as error:
                 self._note_skip(check, error)
                 skipped += 1
@@ -176,22 +179,23 @@ class Checker:
             message = "The check on %s could not run, and counts as skipped."
             logger.error(message, subject_of(check.source), exc_info=error)
 
-    async def _run(self, check: CompiledCheck, call: OpenCall, scope: View) -> str | None:
+    async def _run(self, check: CompiledCheck, call: OpenCall, scope: View) -> Failure | None:
         if not check.source.state:
-            return check.problem(scope) or await self._call_function(check, scope)
+            return check.apply(scope) or await self._call_function(check, scope)
         path, values = state_probes.fill_in(check.source.state, scope)
         state = await check.prober.get(call.route.upstream, path, scope["request"]["headers"])
         scope = {**scope, "state": state}
-        problem = check.problem(scope) or await self._call_function(check, scope)
-        if problem and self._writes.raced(call, values):
+        failure = check.apply(scope) or await self._call_function(check, scope)
+        if failure and self._writes.raced(call, values):
             raise CannotRunError
-        return problem
+        return failure
 
-    async def _call_function(self, check: CompiledCheck, scope: View) -> str | None:
+    async def _call_function(self, check: CompiledCheck, scope: View) -> Failure | None:
         if check.function is None:
             return None
         name = str(check.source.python).rpartition(":")[2]
-        return await check.threads.run(partial(_problem_found_by, check.function, name, scope))
+        problem = await check.threads.run(partial(_problem_found_by, check.function, name, scope))
+        return check.failure(problem) if problem else None
 
 
 def _problem_found_by(function: Callable[..., object], name: str, scope: View) -> str | None:

@@ -31,7 +31,7 @@ def find_stalls(
     by_operation: dict[ResponseTimes, list[OpenCall]] = defaultdict(list)
     for call in waiting:
         # Bytes that we cannot read may need no reply, so they count only below a stalled request.
-        if call.protocol != "tcp" and not call.flags & BACKGROUND:
+        if not (call.protocol.is_opaque or call.flags & BACKGROUND):
             by_operation[times_of(call)].append(call)
     overdue = {
         call: times for times, calls in by_operation.items() for call in _overdue(calls, times, now)

@@ -3,9 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
-from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import quote
 
@@ -13,8 +11,10 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.common.http_client import fetch
 from meshsleuth.contracts.config import PLACEHOLDER
-from meshsleuth.sidecar.calls.open_call import MAX_BODY_BYTES, Message, OpenCall
+from meshsleuth.sidecar.calls.messages import MAX_BODY_BYTES, Message
+from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.supervision import Threads
 from meshsleuth.sidecar.verdicts.check_inputs import CannotRunError, View, message_view
 
@@ -50,7 +50,7 @@ class Prober:
         headers = {n: request_headers[n] for n in _BORROWED_HEADERS if n in request_headers}
         try:
             state = await self._threads.run(partial(_get, upstream, path, headers))
-        except (OSError, HTTPException, ValueError):
+        except (OSError, ValueError):
             raise CannotRunError from None
         if state["status"] >= 500 or "body" not in state:
             raise CannotRunError
@@ -58,14 +58,18 @@ class Prober:
 
 
 def _get(upstream: Address, path: str, headers: dict[str, str]) -> View:
-    with closing(HTTPConnection(*upstream, timeout=TIMEOUT_S)) as connection:
-        connection.request("GET", path, headers=headers)
-        response = connection.getresponse()
-        message = Message(keep_body=True)
-        message.headers = [(n.encode(), v.encode("latin-1")) for n, v in response.getheaders()]
-        message.add(response.read(MAX_BODY_BYTES + 1))
-        message.complete = True
-        return {"status": response.status, **message_view(message)}
+    response = fetch(
+        f"http://{upstream}{path}",
+        headers=headers,
+        timeout_s=TIMEOUT_S,
+        max_bytes=MAX_BODY_BYTES + 1,
+        follow_redirects=False,
+    )
+    message = Message(keep_body=True)
+    message.headers = [(n.encode(), v.encode("latin-1")) for n, v in response.headers.items()]
+    message.add(response.body)
+    message.complete = True
+    return {"status": response.status, **message_view(message)}
 
 
 class WriteLog:
