@@ -11,6 +11,7 @@ import uvloop
 from mitmproxy.master import Master
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.protocols.registry import DECODERS
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.protocols.selection import LayerSelector
@@ -22,7 +23,7 @@ from tests.support.harness import free_port, missing
 
 
 class RunningEngine:
-    def __init__(self):
+    def __init__(self, decoders=DECODERS):
         if sys.platform != "linux":
             missing("transparent mode's socket options need Linux")
         self._records = []
@@ -34,7 +35,7 @@ class RunningEngine:
         self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
-        self.engine = self.call(lambda: Engine(Master(None), LayerSelector(self.monitor)))
+        self.engine = self.call(lambda: Engine(Master(None), LayerSelector(self.monitor, decoders)))
 
     @property
     def calls(self):

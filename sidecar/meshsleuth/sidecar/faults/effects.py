@@ -1,48 +1,76 @@
-"""What the faults that spoil a response do to its bytes, in any protocol."""
+"""What the faults that hit one call do to it. The call's protocol layer carries that out."""
 
-import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
 
-from meshsleuth.contracts.faults.rules import Rule, field_steps
-from meshsleuth.sidecar.calls.open_call import Message
-from meshsleuth.sidecar.verdicts.check_inputs import content_of
+from meshsleuth.contracts.faults.actions import (
+    Action,
+    Cut,
+    Hold,
+    Pace,
+    Postpone,
+    Reject,
+    Reset,
+    Rewrite,
+)
+from meshsleuth.sidecar.calls.open_call import OpenCall
 
-THROTTLE_TICK_S = 0.05
+ABORT_TEXT = b"fault injected by meshsleuth"
+HOLD_POLL_S = 0.1
+"""How soon a held response is let go once its fault has ended."""
+
+# Both are worded like real failures, since a ranking must not see what was injected.
+INJECTED_RESET = "connection reset"
 CUT_SHORT = "the response was cut short"
 
-
-def bytes_to_keep(rule: Rule, length: int) -> int:
-    return length // 2 if rule.after_bytes is None else rule.after_bytes
+type ResponseChange = Hold | Pace | Cut | Rewrite
 
 
-def paced(rule: Rule, data: bytes) -> Iterator[tuple[float, bytes]]:
-    """Cut bytes into pieces, each with the seconds to wait before it."""
-    rate = rule.bytes_per_s or 1
-    size = max(1, int(rate * THROTTLE_TICK_S))
-    for start in range(0, len(data), size):
-        piece = data[start : start + size]
-        yield len(piece) / rate, piece
+class _Change(NamedTuple):
+    action: ResponseChange
+    is_in_force: Callable[[float], bool]
+    count_hit: Callable[[], None]
 
 
-def replaced(rule: Rule, response: Message) -> bytes | None:
-    """Return the new body, uncompressed, or None if the response has no such field."""
-    try:
-        document = json.loads(content_of(response) or b"")
-        if _replace(document, field_steps(rule.field or ""), rule.value):
-            return json.dumps(document, separators=(",", ":")).encode()
-    except (ValueError, RecursionError):
-        pass
-    return None
+class FaultEffects:
+    def __init__(self, call: OpenCall) -> None:
+        self._call = call
+        self.ending: Reject | Reset | None = None
+        """What ends the call before the service sees it."""
+        self.delay_s = 0.0
+        self._change: _Change | None = None
 
+    def add(
+        self, action: Action, is_in_force: Callable[[float], bool], count_hit: Callable[[], None]
+    ) -> None:
+        if isinstance(action, Postpone):
+            self.delay_s += action.seconds
+        elif isinstance(action, Reject | Reset):
+            self.ending = action
+        elif isinstance(action, Hold | Pace | Cut | Rewrite):
+            self._change = _Change(action, is_in_force, count_hit)
+        # A response may prove too short to cut, or have nothing to rewrite.
+        if not isinstance(action, Cut | Rewrite):
+            count_hit()
 
-def _replace(node: Any, steps: Sequence[str], value: object) -> bool:
-    if not isinstance(node, dict | list):
-        return False
-    places = list(node) if isinstance(node, dict) else range(len(node))
-    chosen = [place for place in places if steps[0] in ("*", str(place))]
-    if len(steps) > 1:
-        return sum(_replace(node[place], steps[1:], value) for place in chosen) > 0
-    for place in chosen:
-        node[place] = value
-    return bool(chosen)
+    @property
+    def changes_response(self) -> bool:
+        return self._change is not None and not self._call.caller_has_left
+
+    def response_change(self, now: float) -> ResponseChange | None:
+        """Return what to do to the response. A fault that has ended lets go of its calls."""
+        change = self._change if self.changes_response else None
+        return change.action if change and change.is_in_force(now) else None
+
+    def end_change(self, *, hit: bool) -> None:
+        """Say whether a `Cut` or a `Rewrite` took effect. The rest of the response passes."""
+        if hit and self._change:
+            self._change.count_hit()
+        self._change = None
+
+    async def wait_out_delay(self) -> None:
+        delay_s, self.delay_s = self.delay_s, 0.0
+        if delay_s:
+            # The loop's timers count whole milliseconds, and may fire up to one early.
+            await asyncio.sleep(delay_s + 0.001)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from meshsleuth.contracts.faults.delay import Delay
 from meshsleuth.contracts.injection_points import Listing, Point
 from meshsleuth.contracts.metrics.measurements import JvmMeasurements
 from meshsleuth.sidecar.faults.active_rules import ActiveRule
@@ -99,10 +100,11 @@ def _hits_in(reply: list[Line]) -> dict[str, int]:
 
 
 def _rule_line(active: ActiveRule, now: float) -> tuple[object, ...]:
-    rule = active.rule
+    rule, fault = active.rule, active.rule.fault
+    pause_ms = (fault.delay_ms, fault.jitter_ms or 0) if isinstance(fault, Delay) else (_THROW, 0)
     return (
         *("rule", rule.id, rule.point, max(0, int(1000 * (active.expires_at - now)))),
         *(rule.percent / 100, rule.max_count or _UNLIMITED),
-        *(_THROW if rule.delay_ms is None else rule.delay_ms, rule.jitter_ms or 0),
+        *pause_ms,
         random.getrandbits(63) if rule.seed is None else rule.seed,
     )

@@ -9,10 +9,9 @@ from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator, Layer
 
-from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.faults.actions import Hold, Pace
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
-from meshsleuth.sidecar.faults.active_rules import HANG_POLL_S, serve_delay
-from meshsleuth.sidecar.faults.effects import CUT_SHORT, paced
+from meshsleuth.sidecar.faults.effects import CUT_SHORT, HOLD_POLL_S, FaultEffects
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.protocols.commands import (
     CloseConnections,
@@ -23,9 +22,6 @@ from meshsleuth.sidecar.protocols.commands import (
 )
 
 type Commands = CommandGenerator[None]
-
-INJECTED_RESET = "connection reset"
-"""Worded like a real one, since a ranking must not see what was injected."""
 
 
 class _Direction(Layer):
@@ -100,35 +96,34 @@ class DuplexLayer(Layer):
             else:
                 self.monitor.discard(call)
 
-    def apply_faults(self, call: OpenCall) -> CommandGenerator[Rule | None]:
+    def apply_faults(self, call: OpenCall) -> CommandGenerator[FaultEffects | None]:
         """Like `draw_faults`, but a call that a fault ends first waits out its delay."""
-        ending = yield from self.draw_faults(call)
-        if ending and call.delay_s:
-            yield Wait(self.client, partial(serve_delay, call))
-        return ending
+        effects = yield from self.draw_faults(call)
+        if effects and effects.ending and effects.delay_s:
+            yield Wait(self.client, effects.wait_out_delay)
+        return effects
 
-    def draw_faults(self, call: OpenCall) -> CommandGenerator[Rule | None]:
-        """Apply the active rules. Return the abort or reset that ends the call, if any."""
+    def draw_faults(self, call: OpenCall) -> CommandGenerator[FaultEffects | None]:
+        """Return what the active rules do to this call, if any of them hits it."""
         faults = self.monitor.faults
         if not (candidates := faults.candidates(call)):
             return None
-        ending: Rule | None = yield Wait(self.client, partial(faults.apply, call, candidates))
-        return ending
+        effects: FaultEffects = yield Wait(self.client, partial(faults.apply, call, candidates))
+        return effects
 
-    def delay_answer(self, call: OpenCall) -> Commands:
-        yield Wait(self.server, partial(serve_delay, call))
+    def delay_response(self, effects: FaultEffects) -> Commands:
+        if effects.delay_s:
+            yield Wait(self.server, effects.wait_out_delay)
 
-    def tampering_of(self, call: OpenCall) -> Rule | None:
-        return self.monitor.faults.tampering_of(call, self.monitor.clock())
-
-    def hold_up(
-        self, call: OpenCall, data: bytes, pass_on: Callable[[bytes], Commands]
+    def hold_or_pace(
+        self, effects: FaultEffects, data: bytes, pass_on: Callable[[bytes], Commands]
     ) -> Commands:
-        """Pass on the server's bytes as a `hang` or a `throttle` allows."""
-        while (rule := self.tampering_of(call)) and rule.kind == "hang":
-            yield Wait(self.server, partial(asyncio.sleep, HANG_POLL_S))
-        for pause_s, piece in paced(rule, data) if rule else [(0.0, data)]:
-            if self.tampering_of(call):
+        """Pass on the server's bytes as a `Hold` or a `Pace` allows."""
+        clock = self.monitor.clock
+        while isinstance(change := effects.response_change(clock()), Hold):
+            yield Wait(self.server, partial(asyncio.sleep, HOLD_POLL_S))
+        for pause_s, piece in change.pieces(data) if isinstance(change, Pace) else [(0.0, data)]:
+            if pause_s and effects.response_change(clock()):
                 yield Wait(self.server, partial(asyncio.sleep, pause_s))
             yield from pass_on(piece)
 

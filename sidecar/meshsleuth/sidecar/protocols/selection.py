@@ -1,18 +1,26 @@
 """Choose the layer for a connection from its first bytes."""
 
+import logging
+from collections.abc import Sequence
+
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import NextLayer, NextLayerHook
 
+from meshsleuth.contracts.protocols.base import Decoder
+from meshsleuth.contracts.protocols.registry import DECODERS
+from meshsleuth.contracts.protocols.tcp import ByteRelay
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.protocols.commands import ConnectionBroken, UseStockLayer
 from meshsleuth.sidecar.protocols.contexts import SharedContext
+from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
 from meshsleuth.sidecar.protocols.duplex import Commands
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
 from meshsleuth.sidecar.protocols.http2.frames import PREFACE, is_greeting
 from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
-from meshsleuth.sidecar.protocols.relay import RelayLayer
+
+logger = logging.getLogger(__name__)
 
 DETECTION_TIMEOUT_S = 0.25
 """How long the first bytes may be ambiguous, and how long a refused client has to name its call."""
@@ -71,8 +79,9 @@ class Undecided(NextLayer):
 class LayerSelector:
     """The addon that takes the place of mitmproxy's own `NextLayer` addon."""
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, decoders: Sequence[type[Decoder]] = DECODERS) -> None:
         self._monitor = monitor
+        self._decoders = decoders
 
     def for_request(self, first_packet: bytes, route: Route) -> Http1Layer | None:
         """Do what `next_layer` would for the usual first packet, at less cost. Or do nothing."""
@@ -83,12 +92,31 @@ class LayerSelector:
     def next_layer(self, choice: NextLayer) -> None:
         if not isinstance(choice, Undecided):
             return
-        opening = choice.data_client().lstrip(b"\r\n")
-        if choice.data_client().startswith(PREFACE):
-            choice.layer = Http2Layer(choice.context, choice.route, self._monitor, choice.greeted)
-        elif choice.data_server():
-            choice.layer = RelayLayer(choice.context, choice.route, self._monitor)
-        elif opening.startswith(_HTTP1_OPENINGS):
-            choice.layer = Http1Layer(choice.context, choice.route, self._monitor)
-        elif choice.out_of_time or not any(known.startswith(opening) for known in _OPENINGS):
-            choice.layer = RelayLayer(choice.context, choice.route, self._monitor)
+        from_client, from_server = choice.data_client(), choice.data_server()
+        opening, layer_arguments = (
+            from_client.lstrip(b"\r\n"),
+            (choice.context, choice.route, self._monitor),
+        )
+        if from_client.startswith(PREFACE):
+            choice.layer = Http2Layer(*layer_arguments, choice.greeted)
+            return
+        if opening.startswith(_HTTP1_OPENINGS) and not from_server:
+            choice.layer = Http1Layer(*layer_arguments)
+            return
+        answers = {one: _recognizes(one, from_client, from_server) for one in self._decoders}
+        is_ambiguous = None in answers.values() or any(
+            http.startswith(opening) for http in _OPENINGS
+        )
+        if decoder := next(filter(answers.get, answers), None):
+            choice.layer = DecoderLayer(*layer_arguments, decoder)
+        # A server that speaks first waits for its client, so its greeting is never held back.
+        elif from_server or choice.out_of_time or not is_ambiguous:
+            choice.layer = DecoderLayer(*layer_arguments, ByteRelay)
+
+
+def _recognizes(decoder: type[Decoder], from_client: bytes, from_server: bytes) -> bool | None:
+    try:
+        return decoder.recognizes(from_client, from_server)
+    except Exception:
+        logger.exception("A bug in meshsleuth stopped the decoder for %s.", decoder.name)
+        return False

@@ -1,4 +1,4 @@
-"""Step out of the path without failing a request, or losing a byte."""
+"""Step out of the path of a service that runs on, without failing a request."""
 
 import asyncio
 import math
@@ -9,9 +9,9 @@ from dataclasses import replace
 from meshsleuth.contracts.records import OVERDUE
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.monitor import Monitor
+from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
 from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
-from meshsleuth.sidecar.protocols.relay import RelayLayer
 from meshsleuth.sidecar.proxy.connection_handler import ConnectionHandler, Engine
 from meshsleuth.sidecar.shutdown.drain_policy import (
     DRAIN_TIMEOUT_S,
@@ -28,8 +28,6 @@ _SYN_RETRY_S = 1.0
 _GIVE_UP_AT_S = DRAIN_TIMEOUT_S + _SYN_RETRY_S + 0.5
 """Even if inbound was released at the last moment, its short requests can finish."""
 _POLL_S = 0.005
-_LAST_ANSWERS_TIMEOUT_S = 0.25
-_LAST_BYTES_TIMEOUT_S = 5.0
 
 type Release = Callable[..., None]
 """Called with `inbound=True` or `outbound=True`: new connections go direct from then on."""
@@ -53,7 +51,7 @@ async def drain_connections(engine: Engine, monitor: Monitor, release: Release |
         engine.stop_listening(keep_outbound=True)
         await drain.until(lambda: drain.oldest_request_at() == math.inf)
     engine.stop_listening()
-    await drain.until(lambda: not (engine.connections or monitor.judging))
+    await drain.until(lambda: not (engine.connections or monitor.oracle.judging))
     for handler in list(engine.connections):
         handler.forget_calls()
         handler.abort()
@@ -107,7 +105,7 @@ class _Drain:
             for handler in self._carried()
             if handler.route.inbound
             for call in handler.open_calls()
-            if self._is_request(call) or (counts_streams and call.protocol != "tcp")
+            if self._is_request(call) or (counts_streams and call.protocol.carries_headers)
         )
         return min(starts, default=math.inf) - self._began
 
@@ -120,7 +118,7 @@ class _Drain:
     def _use_of(self, handler: ConnectionHandler) -> Use:
         layer = handler.layer
         if not isinstance(layer, Http1Layer | Http2Layer):
-            return "opaque" if isinstance(layer, RelayLayer) else "unused"
+            return "opaque" if isinstance(layer, DecoderLayer) else "unused"
         if calls := layer.open_calls():
             return "request" if any(map(self._is_request, calls)) else "stream"
         if layer.is_tunnel:
@@ -138,46 +136,12 @@ class _Drain:
             caller_has_sidecar=handler.route.was_meshed and handler.route.peer is not None,
             is_sending=bool(client.unsent or server.unsent),
         )
-        if not isinstance(layer, RelayLayer):
+        if not isinstance(layer, DecoderLayer):
             return connection
         user = layer.last_user
         return replace(
             connection,
             awaits_reply=any(map(self._is_request, layer.open_calls())),
-            transaction=layer.database.transaction,
+            transaction=layer.decoder.transaction,
             user_ends_at=(user.ended or math.inf) - self._began if user else None,
         )
-
-
-async def deliver_last_bytes(engine: Engine, monitor: Monitor) -> None:
-    """For a sidecar whose container has exited. The engine removes its interface in a moment."""
-    exited = time.monotonic()
-    engine.stop_listening()
-    while (waited_s := time.monotonic() - exited) < _LAST_BYTES_TIMEOUT_S:
-        await asyncio.sleep(_POLL_S)
-        for handler in list(engine.connections):
-            awaits_answer = any(call.ended is None for call in handler.open_calls())
-            if _is_delivered(handler) and not (
-                awaits_answer and waited_s < _LAST_ANSWERS_TIMEOUT_S
-            ):
-                _end_calls(handler, monitor)
-                handler.close(reset=False)
-        if not (engine.connections or monitor.judging):
-            return
-    for handler in list(engine.connections):
-        _end_calls(handler, monitor)
-        handler.abort()
-
-
-def _is_delivered(handler: ConnectionHandler) -> bool:
-    """Whether the container's bytes, and the close that followed them, have all gone out."""
-    remote = handler.client if handler.route.inbound else handler.server
-    return remote.finished and remote.state == "open" and not remote.bytes_to_send()
-
-
-def _end_calls(handler: ConnectionHandler, monitor: Monitor) -> None:
-    for call in handler.open_calls():
-        if handler.route.inbound:
-            monitor.unanswered(call, "closed without a response")
-        else:
-            monitor.out_of_sight(call)

@@ -12,7 +12,7 @@ from then on any short pause will do.
 from dataclasses import dataclass
 from typing import Literal
 
-from meshsleuth.sidecar.protocols.database_state import Transaction
+from meshsleuth.contracts.protocols.base import TransactionState
 
 DRAIN_TIMEOUT_S = 60.0
 GRACE_S = 10.0
@@ -35,7 +35,7 @@ class Connection:
     caller_has_sidecar: bool = False
     is_sending: bool = False
     awaits_reply: bool = False
-    transaction: Transaction = "unknown"
+    transaction: TransactionState = "unknown"
     user_ends_at: float | None = None
     """When the request that seems to have sent the last bytes ended: infinity while it is open."""
 

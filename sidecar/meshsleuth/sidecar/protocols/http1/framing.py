@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import httptools
 
-from meshsleuth.sidecar.calls.open_call import Headers, Message
+from meshsleuth.sidecar.calls.messages import Headers, Message
 from meshsleuth.sidecar.linking.trace_headers import ID_HEADERS
 
 MAX_HEAD_BYTES = 256 * 1024

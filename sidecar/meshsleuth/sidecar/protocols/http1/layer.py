@@ -1,23 +1,39 @@
-"""HTTP/1.x, streamed. Only a request's head is ever held back, to add or remove a header."""
+"""HTTP/1.x, streamed. Only a request's head is ever held back, to add or remove a header.
+
+Each request opens an exchange. The exchanges wait in a queue, since a client may send several
+requests before the first response, and responses come in the same order. Each direction of the
+connection is in one of three states:
+
+    reading ── bytes that are not HTTP, an upgrade or a tunnel ──▶ relaying
+       └────── the sender's FIN ──▶ closed
+
+While it is `reading`, its messages are parsed as they pass. While it is `relaying`, bytes pass
+unread and no call is recorded. Requests are relayed whenever responses are, but not the reverse:
+the exchanges that are already open still get their responses.
+
+Most packets hold exactly one message. `whole_request` and `whole_response` handle those without
+mitmproxy's events, and leave every other packet to `from_client` and `from_server`.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Mapping
 from functools import partial
 from http.client import responses
+from typing import Literal
 
 from mitmproxy.proxy import events
 from mitmproxy.proxy.commands import CloseTcpConnection, RequestWakeup, SendData
 from mitmproxy.proxy.context import Context
 
+from meshsleuth.contracts.faults.actions import Cut, Reject, Reset, Rewrite
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
-from meshsleuth.sidecar.faults.active_rules import ABORT_TEXT
-from meshsleuth.sidecar.faults.effects import CUT_SHORT
+from meshsleuth.sidecar.faults.effects import ABORT_TEXT, CUT_SHORT, INJECTED_RESET, FaultEffects
 from meshsleuth.sidecar.linking.trace_headers import MESH_HEADER
 from meshsleuth.sidecar.monitor import HALF_CLOSE_S, Monitor
 from meshsleuth.sidecar.protocols.commands import HandOver, Wait
-from meshsleuth.sidecar.protocols.duplex import INJECTED_RESET, Commands, DuplexLayer
+from meshsleuth.sidecar.protocols.duplex import Commands, DuplexLayer
 from meshsleuth.sidecar.protocols.http1 import framing
 from meshsleuth.sidecar.protocols.http1.framing import (
     NO_BODY,
@@ -38,7 +54,11 @@ _whole_requests = framing.WholeMessages(requests=True)
 _whole_responses = framing.WholeMessages(requests=False)
 
 
+type _State = Literal["reading", "relaying", "closed"]
+
+
 class _Exchange:
+    effects: FaultEffects | None = None
     response: Body | None = None
     abort: bytes | None = None
     """The response to send in the server's place."""
@@ -52,6 +72,11 @@ class _Exchange:
         self.sent = call.started
         """When the last bytes of the request came."""
 
+    @property
+    def changed_by(self) -> FaultEffects | None:
+        """Its effects, while a fault changes its response."""
+        return self.effects if self.effects and self.effects.changes_response else None
+
 
 class Http1Layer(DuplexLayer):
     def __init__(self, context: Context, route: Route, monitor: Monitor) -> None:
@@ -61,9 +86,10 @@ class Http1Layer(DuplexLayer):
         self._response_heads = HeadReader(requests=False)
         self._pending: deque[_Exchange] = deque()
         self._uploading: _Exchange | None = None
-        self._reads_requests = self._reads_responses = True
-        self._head_grew = 0.0
-        self._alarm_set = self._server_is_gone = self._client_is_gone = False
+        self._requests: _State = "reading"
+        self._responses: _State = "reading"
+        self._head_grew_at: float | None = None
+        """When an unfinished request head last grew. While this is set, so is an alarm."""
 
     def open_calls(self) -> list[OpenCall]:
         return [exchange.call for exchange in self._pending]
@@ -74,14 +100,14 @@ class Http1Layer(DuplexLayer):
 
     @property
     def is_tunnel(self) -> bool:
-        return not (self._reads_responses and (self._reads_requests or self._client_is_gone))
+        return "relaying" in (self._requests, self._responses)
 
     def whole_request(self, data: bytes) -> bytes | None:
         """Do what `from_client` would for the usual packet, at half the cost. Or do nothing."""
         if self._uploading or self._request_heads.held or self.monitor.faults.active:
             return None
         line = framing.REQUEST_LINE.match(data)
-        if not (self._reads_requests and line and (found := _whole_requests.read(data))):
+        if not (self._requests == "reading" and line and (found := _whole_requests.read(data))):
             return None
         fields, end = found
         body = NO_BODY if end == len(data) else SizedBody(len(data) - end)
@@ -98,9 +124,9 @@ class Http1Layer(DuplexLayer):
             return None
         exchange = self._pending[0]
         call, line = exchange.call, framing.STATUS_LINE.match(data)
-        if exchange.response or exchange.abort or call.checks or call.delay_s or call.tampering:
+        if exchange.response or exchange.effects or call.response:
             return None
-        if not line or call.method in ("HEAD", "CONNECT") or call.response:
+        if not line or call.method in ("HEAD", "CONNECT"):
             return None
         status = int(line[1])
         if status < 200 or status in (204, 304) or not (found := _whole_responses.read(data)):
@@ -116,16 +142,21 @@ class Http1Layer(DuplexLayer):
         if self._pending or self.is_amid_request:
             return False
         if by_client:
-            self._reads_requests, self._client_is_gone = False, True
+            self._requests = "closed"
         else:
-            self._server_is_gone = True
+            self._note_server_closed()
         return True
+
+    def _note_server_closed(self) -> None:
+        # A tunnel stays one, since its client may still be sending.
+        if self._responses == "reading":
+            self._responses = "closed"
 
     def from_client(self, data: bytes) -> Commands:
         outgoing: list[bytes] = []
         position = 0
         try:
-            while position < len(data) and self._reads_requests:
+            while position < len(data) and self._requests == "reading":
                 if (exchange := self._uploading) is None:
                     if data[position] in b"\r\n" and not self._request_heads.held:
                         # Some clients end a body with a spare line break.
@@ -148,11 +179,13 @@ class Http1Layer(DuplexLayer):
                     if self.monitor.faults.active:
                         yield SendData(self.server, b"".join(outgoing))
                         outgoing.clear()
-                        if ending := (yield from self.apply_faults(exchange.call)):
-                            if ending.kind == "reset":
+                        exchange.effects = yield from self.apply_faults(exchange.call)
+                        match exchange.effects and exchange.effects.ending:
+                            case Reset():
                                 yield from self.reset(INJECTED_RESET)
                                 return
-                            _abort(exchange, ending.status or 503, line[3] == b"0", fields)
+                            case Reject(status):
+                                _abort(exchange, status, line[3] == b"0", fields)
                     if not exchange.abort:
                         outgoing.append(head)
                 if not exchange.request.done:
@@ -195,21 +228,21 @@ class Http1Layer(DuplexLayer):
 
     def _stop_reading_requests(self) -> bytes:
         """Relay the rest unread, and return the bytes that were held back."""
-        self._reads_requests = False
+        if self._requests == "reading":
+            self._requests = "relaying"
         held = bytes(self._request_heads.held)
         self._request_heads.held.clear()
         return held
 
     def _watch_unfinished_head(self) -> Commands:
-        self._head_grew = self.monitor.clock()
-        if not self._alarm_set:
-            self._alarm_set = True
+        if self._head_grew_at is None:
             yield RequestWakeup(STALLED_HEAD_S)
+        self._head_grew_at = self.monitor.clock()
 
     def woken(self, event: events.Wakeup) -> Commands:
-        left_s = self._head_grew + STALLED_HEAD_S - self.monitor.clock()
+        left_s = (self._head_grew_at or 0) + STALLED_HEAD_S - self.monitor.clock()
         if not self._request_heads.held:
-            self._alarm_set = False
+            self._head_grew_at = None
         elif left_s > 0.01:
             yield RequestWakeup(left_s)
         else:
@@ -228,41 +261,40 @@ class Http1Layer(DuplexLayer):
                 yield CloseTcpConnection(self.client, half_close=True)
 
     def from_server(self, data: bytes) -> Commands:
-        if self._pending and self._pending[0].call.tampering:
-            return self._tamper(self._pending[0], data)
+        if self._pending and (effects := self._pending[0].changed_by):
+            return self._change_response(self._pending[0], effects, data)
         return self._relay_responses(data)
 
-    def _tamper(self, exchange: _Exchange, data: bytes) -> Commands:
-        call = exchange.call
-        rule = self.tampering_of(call)
-        if rule and rule.kind in ("truncate", "replace") and not exchange.rewriter:
-            exchange.rewriter = ResponseRewriter(rule, call.method)
+    def _change_response(self, exchange: _Exchange, effects: FaultEffects, data: bytes) -> Commands:
+        change = effects.response_change(self.monitor.clock())
+        if isinstance(change, Cut | Rewrite) and not exchange.rewriter:
+            exchange.rewriter = ResponseRewriter(change, exchange.call.method)
         if exchange.rewriter:
             yield from self._relay_rewritten(exchange, exchange.rewriter.feed(data))
         else:
-            yield from self.hold_up(call, data, self._relay_responses)
+            yield from self.hold_or_pace(effects, data, self._relay_responses)
 
     def _relay_rewritten(self, exchange: _Exchange, rewritten: Rewritten) -> Commands:
         assert exchange.rewriter
-        call, rule = exchange.call, exchange.rewriter.rule
+        assert exchange.effects
+        was_cut = rewritten.hit and isinstance(exchange.rewriter.action, Cut)
         if rewritten.hit is not None:
-            call.tampering = exchange.rewriter = None
-        if rewritten.hit:
-            self.monitor.faults.note_hit(call, rule)
+            exchange.rewriter = None
+            exchange.effects.end_change(hit=rewritten.hit)
         yield from self._relay_responses(rewritten.data)
-        if rewritten.hit and rule.kind == "truncate":
-            yield from self.cut_short(call)
+        if was_cut:
+            yield from self.cut_short(exchange.call)
 
     def _relay_responses(self, data: bytes) -> Commands:
         sent = position = 0
-        while position < len(data) and self._reads_responses:
+        while position < len(data) and self._responses != "relaying":
             if not self._pending:
                 yield from self._become_tunnel()
                 break
             exchange = self._pending[0]
             call = exchange.call
-            if call.delay_s:
-                yield from self.delay_answer(call)
+            if exchange.effects:
+                yield from self.delay_response(exchange.effects)
             try:
                 if exchange.response is None:
                     position = self._read_response_head(exchange, data, position)
@@ -275,7 +307,7 @@ class Http1Layer(DuplexLayer):
                 break
             if exchange.switches_to_http2:
                 yield SendData(self.client, data[sent:position])
-                yield from self._hand_over_to_http2(call, data[position:])
+                yield from self._hand_over_to_http2(exchange, data[position:])
                 return
             if call.status == 101 or (call.method == "CONNECT" and (call.status or 0) < 300):
                 self.monitor.answered(call)
@@ -288,7 +320,7 @@ class Http1Layer(DuplexLayer):
                 self._pending.popleft()
                 if self._pending:
                     yield from self._send_aborts()
-                if self._pending and self._pending[0].call.tampering and position < len(data):
+                if self._pending and self._pending[0].changed_by and position < len(data):
                     yield from self.from_server(data[position:])
                     return
             else:
@@ -308,7 +340,7 @@ class Http1Layer(DuplexLayer):
         if status == 101 and b"h2c" in head.lower():
             # If the client has sent more than this request, we cannot tell where its frames begin.
             is_last = len(self._pending) == 1 and not self.is_amid_request
-            exchange.switches_to_http2 = is_last and self._reads_requests
+            exchange.switches_to_http2 = is_last and self._requests == "reading"
         if call.response:
             call.response.headers = framing.all_headers(head)
         exchange.response = framing.response_body(call.method, status, fields)
@@ -324,11 +356,11 @@ class Http1Layer(DuplexLayer):
         )
         call.unfinished_body.note(body.last_byte, now)
 
-    def _hand_over_to_http2(self, call: OpenCall, rest: bytes) -> Commands:
+    def _hand_over_to_http2(self, exchange: _Exchange, rest: bytes) -> Commands:
         """The real response to the request that asked for the upgrade comes as stream 1."""
-        call.status = None
+        exchange.call.status = None
         layer = Http2Layer(self.context, self.route, self.monitor, greeted=False)
-        layer.adopt(call)
+        layer.adopt(exchange.call, exchange.effects)
         yield HandOver(layer)
         yield from layer.handle_event(events.DataReceived(self.server, rest))
 
@@ -351,7 +383,7 @@ class Http1Layer(DuplexLayer):
             self.monitor.answered(call)
 
     def _become_tunnel(self) -> Commands:
-        self._reads_responses = False
+        self._responses = "relaying"
         while self._pending:
             self.monitor.discard(self._pending.popleft().call)
         if held := self._stop_reading_requests():
@@ -360,12 +392,12 @@ class Http1Layer(DuplexLayer):
     def client_closed(self) -> Commands:
         if held := self._stop_reading_requests():
             yield SendData(self.server, held)
-        self._client_is_gone = True
+        self._requests = "closed"
         self._forget_cancelled_upload()
         now = self.monitor.clock()
         for exchange in self._pending:
             # After the server's own close, a request that crossed it can get no response.
-            if self._server_is_gone:
+            if self._responses == "closed":
                 self.monitor.unanswered(exchange.call, "closed without a response")
             elif now - exchange.sent > HALF_CLOSE_S:
                 self.monitor.caller_left(exchange.call)
@@ -373,7 +405,7 @@ class Http1Layer(DuplexLayer):
     def _forget_cancelled_upload(self) -> None:
         """A request that its sender broke off asked nothing of the server."""
         upload = self._uploading
-        if upload is None or upload.call.status is not None or self._server_is_gone:
+        if upload is None or upload.call.status is not None or self._responses == "closed":
             return
         if self.monitor.clock() - upload.sent < STALLED_HEAD_S:
             self.monitor.discard(upload.call)
@@ -386,13 +418,13 @@ class Http1Layer(DuplexLayer):
     def server_closed(self) -> Commands:
         if self._pending and (rewriter := self._pending[0].rewriter):
             yield from self._relay_rewritten(self._pending[0], rewriter.server_closed())
-        self._server_is_gone = True
+        self._note_server_closed()
         while self._pending:
             exchange = self._pending.popleft()
             if type(exchange.response) is Body:
                 if probe := self._finish(exchange):
                     yield Wait(self.server, partial(_briefly, probe))
-            elif exchange.response and self._client_is_gone:
+            elif exchange.response and self._requests == "closed":
                 self.monitor.caller_left(exchange.call)
             elif exchange.response:
                 self.monitor.unanswered(exchange.call, CUT_SHORT)

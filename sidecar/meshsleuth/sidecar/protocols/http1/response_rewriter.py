@@ -1,10 +1,12 @@
-"""Spoil one HTTP/1.x response, before the layer reads it. So the oracle judges what is sent."""
+"""Cut or rewrite one HTTP/1.x response for a fault.
+
+This happens before the layer reads the response, so the oracle judges what the client gets.
+"""
 
 from typing import NamedTuple
 
-from meshsleuth.contracts.faults.rules import Rule
-from meshsleuth.sidecar.calls.open_call import MAX_BODY_BYTES, Message
-from meshsleuth.sidecar.faults import effects
+from meshsleuth.contracts.faults.actions import Cut, Rewrite
+from meshsleuth.sidecar.calls.messages import MAX_BODY_BYTES, Message, content_of
 from meshsleuth.sidecar.protocols.http1 import framing
 from meshsleuth.sidecar.protocols.http1.framing import Body, HeadReader, MalformedError, SizedBody
 
@@ -19,10 +21,8 @@ class Rewritten(NamedTuple):
 
 
 class ResponseRewriter:
-    """For `truncate` and `replace`."""
-
-    def __init__(self, rule: Rule, method: str) -> None:
-        self.rule = rule
+    def __init__(self, action: Cut | Rewrite, method: str) -> None:
+        self.action = action
         self._method = method
         self._heads = HeadReader(requests=False)
         self._head = b""
@@ -40,15 +40,16 @@ class ResponseRewriter:
             end = self._body.read(data, start, self._message)
         except MalformedError:
             return self.give_up()
-        if self.rule.kind == "truncate":
-            return self._truncate(end - start, len(data) - end)
+        if isinstance(self.action, Cut):
+            return self._truncate(self.action, end - start, len(data) - end)
         if self._body.done:
-            return self._replace(data[end:])
+            return self._replace(self.action, data[end:])
         return self.give_up() if len(self._held) > MAX_BODY_BYTES else Rewritten(b"")
 
     def server_closed(self) -> Rewritten:
-        ends_here = type(self._body) is Body and self.rule.kind == "replace"
-        return self._replace(b"") if ends_here else self.give_up()
+        if type(self._body) is Body and isinstance(self.action, Rewrite):
+            return self._replace(self.action, b"")
+        return self.give_up()
 
     def give_up(self) -> Rewritten:
         return Rewritten(self._take(len(self._held)), hit=False)
@@ -71,12 +72,12 @@ class ResponseRewriter:
             if status >= 200:
                 fields = framing.fields_of(self._head)
                 self._body = framing.response_body(self._method, status, fields)
-                if self.rule.kind == "replace" and framing.is_event_stream(fields):
+                if isinstance(self.action, Rewrite) and framing.is_event_stream(fields):
                     raise MalformedError
                 break
         return position
 
-    def _truncate(self, new_bytes: int, beyond: int) -> Rewritten:
+    def _truncate(self, cut: Cut, new_bytes: int, beyond: int) -> Rewritten:
         assert self._body
         if self._to_keep is None:
             if not (new_bytes or self._body.done):
@@ -85,15 +86,16 @@ class ResponseRewriter:
             if not known:
                 # With no body, only the head can be cut short.
                 return Rewritten(self._take(len(self._held) - beyond - len(self._head) // 2), True)
-            self._to_keep = effects.bytes_to_keep(self.rule, known)
+            self._to_keep = cut.bytes_to_keep(known)
         if new_bytes > self._to_keep:
             return Rewritten(self._take(len(self._held) - beyond - new_bytes + self._to_keep), True)
         self._to_keep -= new_bytes
         return Rewritten(self._take(len(self._held)), False if self._body.done else None)
 
-    def _replace(self, beyond: bytes) -> Rewritten:
+    def _replace(self, rewrite: Rewrite, beyond: bytes) -> Rewritten:
         self._message.headers, self._message.complete = framing.all_headers(self._head), True
-        if (body := effects.replaced(self.rule, self._message)) is None:
+        content = content_of(self._message)
+        if content is None or (body := rewrite.change(content)) is None:
             return self.give_up()
         interim, head = self._take(self._held.find(self._head)), self._head
         for name in _FRAMING_HEADERS:

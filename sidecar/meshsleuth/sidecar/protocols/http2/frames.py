@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import hpack
 from hpack.hpack import encode_integer
 
-from meshsleuth.sidecar.calls.open_call import Headers
+from meshsleuth.sidecar.calls.messages import Headers
 from meshsleuth.sidecar.protocols.http1.framing import MalformedError
 
 PREFACE: Final = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"

@@ -1,13 +1,12 @@
-"""Hold back or spoil the frames of one HTTP/2 response."""
+"""Hold back, pace, cut or rewrite the frames of one HTTP/2 response for a fault."""
 
 import math
 from collections import deque
 from collections.abc import Iterator
 
-from meshsleuth.contracts.faults.rules import Rule
-from meshsleuth.sidecar.calls.open_call import Message, OpenCall
-from meshsleuth.sidecar.faults import effects
-from meshsleuth.sidecar.faults.active_rules import HANG_POLL_S, Faults
+from meshsleuth.contracts.faults.actions import Cut, Hold, Pace, Rewrite
+from meshsleuth.sidecar.calls.messages import Message, content_of
+from meshsleuth.sidecar.faults.effects import HOLD_POLL_S, FaultEffects
 from meshsleuth.sidecar.protocols.http2 import frames as h2
 from meshsleuth.sidecar.protocols.http2.frames import Block, Frame
 
@@ -22,21 +21,20 @@ type Piece = tuple[Frame, Block | None]
 class HeldResponse:
     """The frames that a fault has not let through yet."""
 
-    def __init__(self, call: OpenCall, faults: Faults, now: float) -> None:
-        self._call = call
-        self._faults = faults
+    def __init__(self, effects: FaultEffects, now: float) -> None:
+        self._effects = effects
         self._pieces: deque[Piece] = deque()
         self._began = now
-        self._not_before, call.delay_s = now + call.delay_s, 0.0
+        self._not_before = now + effects.delay_s
         self._to_keep: int | None = None
         self.held_bytes = 0
         self.cut_bytes: int | None = None
         """Once the stream is truncated: the data that the client will never see."""
 
     def add(self, frame: Frame, block: Block | None, now: float) -> None:
-        rule = self._faults.tampering_of(self._call, now)
-        if rule and rule.kind == "throttle" and frame.kind == h2.DATA and frame.content:
-            *first, last = (piece for _, piece in effects.paced(rule, frame.content))
+        change = self._effects.response_change(now)
+        if isinstance(change, Pace) and frame.kind == h2.DATA and frame.content:
+            *first, last = (piece for _, piece in change.pieces(frame.content))
             # Padding counts against the window, so a padded frame must stay as it is.
             if not frame.flags & h2.PADDED:
                 self._pieces += [_data(frame, piece, 0) for piece in first]
@@ -48,21 +46,20 @@ class HeldResponse:
     def release(self, now: float) -> Iterator[Piece]:
         """Yield the frames that are due. With `math.inf`, that is all of them."""
         while self._pieces and now >= self._not_before:
-            rule = self._faults.tampering_of(self._call, now)
-            kind = rule.kind if rule else None
-            if kind == "hang":
-                self._not_before = now + HANG_POLL_S
-            elif rule and _is_interim(self._pieces[0][1]):
+            change = self._effects.response_change(now)
+            if isinstance(change, Hold):
+                self._not_before = now + HOLD_POLL_S
+            elif change and _is_interim(self._pieces[0][1]):
                 yield self._take()
-            elif rule and kind == "replace":
-                if not self._replace(rule, now):
+            elif isinstance(change, Rewrite):
+                if not self._replace(change, now):
                     return
-            elif rule and kind == "truncate":
-                yield from self._truncate(rule, self._take())
+            elif isinstance(change, Cut):
+                yield from self._truncate(change, self._take())
             else:
                 frame, block = self._take()
-                if rule and frame.kind == h2.DATA:
-                    self._not_before = now + len(frame.content) / (rule.bytes_per_s or 1)
+                if change and frame.kind == h2.DATA:
+                    self._not_before = now + len(frame.content) / change.bytes_per_s
                 yield frame, block
 
     @property
@@ -74,17 +71,17 @@ class HeldResponse:
         self.held_bytes -= len(self._pieces[0][0].raw)
         return self._pieces.popleft()
 
-    def _truncate(self, rule: Rule, piece: Piece) -> Iterator[Piece]:
+    def _truncate(self, cut: Cut, piece: Piece) -> Iterator[Piece]:
         frame = piece[0]
         content = frame.content if frame.kind == h2.DATA else b""
         if content and self._to_keep is None:
-            self._to_keep = effects.bytes_to_keep(rule, len(content))
+            self._to_keep = cut.bytes_to_keep(len(content))
         is_bodiless = self._to_keep is None and frame.flags & h2.END_STREAM
         if len(content) <= (self._to_keep or 0) and not is_bodiless:
             self._to_keep = self._to_keep and self._to_keep - len(content)
             yield piece
             return
-        self._faults.note_hit(self._call, rule)
+        self._effects.end_change(hit=True)
         kept = content[: self._to_keep]
         rest = sum(h2.window_bytes(later) for later, _ in self._pieces)
         self.cut_bytes = h2.window_bytes(frame) + rest - len(kept)
@@ -94,7 +91,7 @@ class HeldResponse:
             yield _data(frame, kept, 0)
         yield h2.reset_frame(frame.stream, h2.INTERNAL_ERROR), None
 
-    def _replace(self, rule: Rule, now: float) -> bool:
+    def _replace(self, rewrite: Rewrite, now: float) -> bool:
         """Return whether the frames may go, changed or not."""
         (head, block), last = self._pieces[0], self._pieces[-1][0]
         is_whole = last.kind == h2.DATA and last.flags & h2.END_STREAM
@@ -103,12 +100,12 @@ class HeldResponse:
         if may_grow and is_young and self.held_bytes < MAX_REPLACED_BYTES:
             self._not_before = now + _REPLACE_POLL_S
             return False
-        self._call.tampering = None
         response = Message(keep_body=True, limit=MAX_REPLACED_BYTES)
         response.headers, response.complete = block.headers if block else [], bool(is_whole)
         for frame, _ in self._pieces:
             response.add(frame.content if frame.kind == h2.DATA else b"")
-        if block and (body := effects.replaced(rule, response)):
+        content, hit = content_of(response), False
+        if block and content is not None and (body := rewrite.change(content)):
             # Never shorter, or the server would wait for credit that the client does not owe.
             body = body.ljust(sum(h2.window_bytes(frame) for frame, _ in self._pieces))
             if len(body) <= MAX_REPLACED_BYTES:
@@ -117,7 +114,8 @@ class HeldResponse:
                 self._pieces = deque([(head, block._replace(headers=kept))])
                 self._pieces.append(_data(last, body, h2.END_STREAM))
                 self.held_bytes = sum(len(frame.raw) for frame, _ in self._pieces)
-                self._faults.note_hit(self._call, rule)
+                hit = True
+        self._effects.end_change(hit=hit)
         return True
 
 

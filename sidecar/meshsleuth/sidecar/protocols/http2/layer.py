@@ -15,11 +15,13 @@ from mitmproxy.proxy.commands import RequestWakeup, SendData
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 
-from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.faults.actions import Reject, Reset
 from meshsleuth.contracts.protocols import grpc
+from meshsleuth.contracts.protocols.grpc import Grpc
+from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
-from meshsleuth.sidecar.faults.active_rules import ABORT_TEXT, HANG_POLL_S
+from meshsleuth.sidecar.faults.effects import ABORT_TEXT, HOLD_POLL_S, FaultEffects
 from meshsleuth.sidecar.linking.trace_headers import MESH_HEADER
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.protocols.commands import Wait
@@ -42,6 +44,7 @@ class _Stream:
     has_time_limit = False
     """A gRPC call with a time limit awaits a message. One without may be an idle watch."""
     status: int | None = None
+    effects: FaultEffects | None = None
     held: HeldResponse | None = None
 
     def __init__(self, call: OpenCall) -> None:
@@ -66,8 +69,9 @@ class Http2Layer(DuplexLayer):
         self._reading = True
         self._told_to_go_away = False
 
-    def adopt(self, call: OpenCall) -> None:
+    def adopt(self, call: OpenCall, effects: FaultEffects | None) -> None:
         self._streams[1], self._newest_stream = _Stream(call), 1
+        self._streams[1].effects = effects
 
     def open_calls(self) -> list[OpenCall]:
         return [stream.call for stream in self._streams.values()]
@@ -116,7 +120,7 @@ class Http2Layer(DuplexLayer):
             fields.get(b":method", b"").decode("latin-1"),
             fields.get(b":path", b"").decode("latin-1"),
             fields,
-            "grpc" if _is_grpc(fields.get(b"content-type", b"")) else "http",
+            Grpc if _is_grpc(fields.get(b"content-type", b"")) else Http,
         )
         stream = self._streams[frame.stream] = _Stream(call)
         stream.has_time_limit = b"grpc-timeout" in fields
@@ -124,8 +128,9 @@ class Http2Layer(DuplexLayer):
         if call.request:
             call.request.headers = changed.headers
         self._note_progress(call, frame)
-        ending = (yield from self.draw_faults(call)) if self.monitor.faults.active else None
-        if ending is None:
+        if self.monitor.faults.active:
+            stream.effects = yield from self.draw_faults(call)
+        if (ending := stream.effects.ending if stream.effects else None) is None:
             return self._requests.encode(frame, changed, changed=changed is not block)
         self._requests.in_step = False
         self._swallowed[frame.stream] = None
@@ -169,9 +174,9 @@ class Http2Layer(DuplexLayer):
         call.request_bytes = (call.request_bytes or 0) + h2.window_bytes(frame)
         if call.request:
             call.request.add(frame.content if frame.kind == h2.DATA else b"")
-            call.request.complete = ended and call.protocol != "grpc"
+            call.request.complete = ended and call.protocol is not Grpc
         # A server owes no answer to a gRPC client that has more to send.
-        call.streaming = call.protocol == "grpc" and not ended
+        call.streaming = call.protocol is Grpc and not ended
         if not call.streaming:
             call.progressed = self.monitor.clock()
 
@@ -200,8 +205,9 @@ class Http2Layer(DuplexLayer):
 
     def _answer(self, frame: Frame, block: Block | None) -> Commands:
         stream = self._streams.get(frame.stream)
-        if stream and not stream.held and (stream.call.delay_s or stream.call.tampering):
-            stream.held = HeldResponse(stream.call, self.monitor.faults, self.monitor.clock())
+        effects = stream and not stream.held and stream.effects
+        if stream and effects and (effects.delay_s or effects.changes_response):
+            stream.held = HeldResponse(effects, self.monitor.clock())
             self._responses.in_step = False
         if stream is None or stream.held is None:
             self._deliver(frame, block)
@@ -257,7 +263,7 @@ class Http2Layer(DuplexLayer):
         if frame.flags & h2.END_STREAM:
             del self._streams[frame.stream]
             if call.response:
-                call.response.complete = call.protocol != "grpc"
+                call.response.complete = call.protocol is not Grpc
             self.monitor.answered(call)
 
     def _read_response_headers(self, stream: _Stream, block: Block) -> None:
@@ -269,7 +275,7 @@ class Http2Layer(DuplexLayer):
             call.grpc_status = int(grpc_status)
         if call.response:
             call.response.headers += block.headers
-        if stream.status and call.protocol == "http" and not call.unfinished_body:
+        if stream.status and call.protocol is Http and not call.unfinished_body:
             call.unfinished_body = UnfinishedBody(
                 fields.get(b"content-type", b""),
                 has_length=b"content-length" in fields,
@@ -313,7 +319,7 @@ class Http2Layer(DuplexLayer):
     def server_closed(self) -> Commands:
         # Alarms release what is held. The close must not overtake it.
         while any(s.held and s.held.due < math.inf for s in self._streams.values()):
-            yield Wait(self.server, partial(asyncio.sleep, HANG_POLL_S))
+            yield Wait(self.server, partial(asyncio.sleep, HOLD_POLL_S))
         if self._reading:
             self._to_client.append(bytes(self._server_frames.held))
         self._greeted = True
@@ -326,16 +332,16 @@ def _is_grpc(content_type: bytes) -> bool:
     return content_type == b"application/grpc" or content_type.startswith(b"application/grpc+")
 
 
-def _ending(request: Frame, call: OpenCall, rule: Rule) -> list[Piece]:
+def _ending(request: Frame, call: OpenCall, ending: Reject | Reset) -> list[Piece]:
     """Return the frames with which a fault answers in the server's place."""
-    if rule.kind == "reset":
+    if isinstance(ending, Reset):
         return [(h2.reset_frame(request.stream, h2.INTERNAL_ERROR), None)]
-    headers = [(b":status", b"%d" % (rule.status or 503))]
-    if call.protocol == "grpc" and (rule.grpc_status or rule.status == 503):
+    headers = [(b":status", b"%d" % ending.status)]
+    if call.protocol is Grpc and (ending.grpc_status or ending.status == 503):
         headers = [
             (b":status", b"200"),
             (b"content-type", b"application/grpc"),
-            (b"grpc-status", b"%d" % grpc.NAMES.index(rule.grpc_status or "UNAVAILABLE")),
+            (b"grpc-status", b"%d" % grpc.NAMES.index(ending.grpc_status or "UNAVAILABLE")),
             (b"grpc-message", ABORT_TEXT),
         ]
     answer = Frame(h2.HEADERS, h2.END_STREAM, request.stream, b""), Block(b"", b"", headers)
