@@ -1,5 +1,7 @@
 """A sidecar's core with no sockets, on a clock that the caller moves."""
 
+from collections import Counter
+
 from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.faults.active_rules import Faults
@@ -14,7 +16,13 @@ from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 
 def monitor_for(service, outbox, clock, linker=None):
     recorder = Recorder(outbox, TrafficCounts(service, "boot", 0))
-    parts = (Policies(), linker or Linker(), recorder, ExportReader(print, print), Faults(None))
+    parts = (
+        Policies(),
+        linker or Linker(),
+        recorder,
+        ExportReader(print, print),
+        Faults(None, Counter(), lambda: None),
+    )
     return Monitor(service, *parts, clock)
 
 

@@ -11,6 +11,8 @@ from meshsleuth.contracts.redis import keys
 from tests.support.harness import eventually, fetch, new_trace
 from tests.support.servers import App, planned
 
+pytestmark = pytest.mark.slow
+
 
 def samples_go_on(mesh, door):
     """Send calls until a sample that is newer than all earlier ones shows some."""

@@ -24,7 +24,11 @@ from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.launching.messages import Status
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.control.attacher_link import AttacherLink
-from meshsleuth.sidecar.control.uplink import Uplink
+from meshsleuth.sidecar.control.fault_hits import FaultHits
+from meshsleuth.sidecar.control.heartbeats import Heartbeats
+from meshsleuth.sidecar.control.record_sender import RecordSender
+from meshsleuth.sidecar.control.redis_link import RedisLink
+from meshsleuth.sidecar.control.subscriptions import Subscriptions
 from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.interception.interceptor import Interceptor
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
@@ -46,7 +50,8 @@ from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.recorder import Recorder
 from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 from meshsleuth.sidecar.settings import Port, Settings
-from meshsleuth.sidecar.shutdown.drain import deliver_last_bytes, drain_connections
+from meshsleuth.sidecar.shutdown.drain import drain_connections
+from meshsleuth.sidecar.shutdown.last_bytes import deliver_last_bytes
 from meshsleuth.sidecar.supervision import Job, Supervisor
 
 logger = logging.getLogger(__name__)
@@ -81,25 +86,39 @@ class Sidecar:
         self._supervisor = Supervisor()
         self._heartbeat.job_restarts = self._supervisor.restarts
         self._outbox = Outbox(boot=new_call_id())
-        self._uplink = Uplink(settings.redis_url, self._heartbeat, self._outbox)
-        self._sampler = Sampler(settings.service, self._outbox, lambda: self._uplink.clock_offset_s)
-        self._sampler.on_sampled = self._uplink.report_now
+        self._link = link = RedisLink(settings.redis_url)
+        self._hits = hits = FaultHits(link, self._outbox.boot)
+        self._sampler = Sampler(
+            settings.service, self._outbox, lambda: link.clock_offset_s, self._report_now
+        )
         self._traffic = TrafficCounts(settings.service, self._outbox.boot, time.monotonic())
         self._policies, linker = Policies(), Linker()
         if settings.config:
             self._apply(settings.config)
         self._reports = ExceptionReports(linker, self._outbox, time.monotonic)
-        self._uplink.on_logged_exception = self._take_logged_exception
+        faults = Faults(hits.claim, hits.counts, hits.report_soon)
         self._monitor = Monitor(
             settings.service,
             self._policies,
             linker,
             Recorder(self._outbox, self._traffic),
             ExportReader(self._reports.take, self._sampler.add_own),
-            Faults(self._uplink.claim),
+            faults,
             time.monotonic,
         )
-        self._jvms = self._uplink.jvms = Jvms(settings.service, self._monitor.faults)
+        self._jvms = jvms = Jvms(settings.service, faults)
+        self._heartbeats = Heartbeats(
+            link, self._heartbeat, self._monitor, self._outbox, jvms, hits, self._take_roster
+        )
+        self._subscriptions = Subscriptions(
+            link,
+            self._heartbeat,
+            faults,
+            jvms,
+            self._heartbeats.send_now,
+            self._take_logged_exception,
+        )
+        self._records = RecordSender(link, self._outbox, self._policies, self._before_records)
         measure = attacher.measure if attacher else _measure(settings)
         self._meter = Meter(measure, self._jvms) if measure else None
         self._engine = _engine(settings, self._monitor)
@@ -127,7 +146,8 @@ class Sidecar:
             sink.close()
             for job in to_the_end:
                 job.cancel()
-        await self._uplink.close(self._monitor)
+        await self._records.send_last_records()
+        await self._link.redis.aclose()
         await self._engine.master.done()
 
     async def _start(self) -> asyncio.Server:
@@ -147,19 +167,20 @@ class Sidecar:
             # Last, since from here on the container's connections wait for us.
             self._interceptor = Interceptor(self._heartbeat, collector)
             self._interceptor.on_change = self._report
-            self._interceptor.on_left_alone = self._uplink.announce
-            self._uplink.on_directory = self._interceptor.redirects.follow
+            self._interceptor.on_left_alone = self._heartbeats.announce
             # The first calls should already know who else has a sidecar.
-            await self._uplink.introduce(self._monitor)
+            await self._heartbeats.introduce()
             await self._interceptor.listen(self._engine)
         self._report()
         logger.info("The sidecar of %s is running.", settings.service)
         return sink
 
     def _jobs(self) -> dict[str, Job]:
-        jobs = self._uplink.jobs(self._monitor)
+        jobs: dict[str, Job] = {"heartbeats": self._heartbeats.keep_beating}
+        jobs["subscriptions"] = self._subscriptions.keep_listening
+        jobs["fault hits"] = self._hits.keep_reporting
         jobs["samples"] = partial(
-            self._sampler.sample, self._traffic, self._meter, self._engine.admission
+            self._sampler.sample, self._traffic, self._meter, lambda: self._engine.admission.refused
         )
         jobs["metrics"] = partial(self._sampler.scrape, lambda: self._own_policy.metrics_url)
         jobs["open calls"] = self._watch_connections
@@ -170,7 +191,7 @@ class Sidecar:
     def _lasting_jobs(self) -> dict[str, Job]:
         """Those that go on while open requests finish."""
         jobs: dict[str, Job] = {"deadlines": self._sweep}
-        jobs["records"] = partial(self._uplink.send_records, self._monitor)
+        jobs["records"] = self._records.keep_sending
         if self._attacher:
             jobs["attacher"] = partial(self._attacher.serve, self._reconfigure, self._stop.set)
             jobs["container"] = self._stop_with_container
@@ -194,12 +215,28 @@ class Sidecar:
             problem = f"{error} It goes on with the configuration from before."
         self._status = replace(self._status, config=config, problem=problem)
         self._report()
-        self._uplink.report_now()
+        self._report_now()
 
     def _report(self) -> None:
         if self._attacher and (found := self._interceptor):
             status = replace(self._status, addresses=found.addresses, endpoints=found.endpoints)
             self._attacher.report(status)
+
+    def _report_now(self) -> None:
+        """Waking up is most of an idle sidecar's cost, so a second's reports go out together."""
+        self._heartbeats.send_now()
+        self._records.send_now()
+
+    async def _before_records(self) -> None:
+        """What a call has changed must be known by the time that the call is counted."""
+        await self._hits.report()
+        if self._heartbeat.checks != self._policies.checks_matched:
+            self._heartbeats.send_now()
+
+    def _take_roster(self, roster: Roster) -> None:
+        self._monitor.roster = roster
+        if self._interceptor:
+            self._interceptor.redirects.follow(roster.directory)
 
     def _take_logged_exception(self, report: Report) -> None:
         if self._own_policy.reads_logs:
@@ -237,11 +274,11 @@ class Sidecar:
         if self._attacher and self._attacher.has_container_exited():
             # The roster stays, so that the callees still pair the container's last calls.
             last_bytes = deliver_last_bytes(self._engine, self._monitor)
-            await asyncio.gather(last_bytes, self._uplink.sign_off())
+            await asyncio.gather(last_bytes, self._heartbeats.sign_off())
             return
         self._monitor.roster = Roster()
         self._monitor.faults.active.clear()
-        await self._uplink.sign_off()
+        await self._heartbeats.sign_off()
         await self._jvms.confirm_rules()
         release = self._interceptor.redirects.release if self._interceptor else None
         await drain_connections(self._engine, self._monitor, release)

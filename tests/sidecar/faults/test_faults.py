@@ -1,20 +1,19 @@
 import asyncio
 import re
-import signal
 import time
 from contextlib import aclosing
 from datetime import datetime
+from random import Random
 
 import pytest
 import redis
 from aiohttp import web
 
-from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.faults.delay import Delay
+from meshsleuth.contracts.faults.spec import Fault
 from meshsleuth.contracts.redis import store
-from meshsleuth.diagnoser.control.fault_specs import Fault
 from meshsleuth.diagnoser.control.faults import FaultControl
-from meshsleuth.sidecar.faults.active_rules import ActiveRule
-from tests.support.harness import eventually, fetch, new_trace
+from tests.support.harness import eventually, fetch, frozen, new_trace
 from tests.support.servers import App, connect, planned, read_until
 
 
@@ -101,8 +100,8 @@ def test_a_delay_holds_the_answer_and_the_call_passes(chain):
 
 
 def test_jitter_spreads_the_delay_both_ways_and_never_below_zero():
-    rule = ActiveRule(Rule("a", "delay", "quotes", 0, seed=1, delay_ms=100, jitter_ms=150), 0)
-    delays = [rule.draw_delay_s() for _ in range(500)]
+    fault, rng = Delay(delay_ms=100, jitter_ms=150), Random(1)
+    delays = [fault.decide(rng).seconds for _ in range(500)]
     assert min(delays) == 0
     assert 0.24 < max(delays) <= 0.25
 
@@ -176,16 +175,15 @@ def test_a_fault_expires_in_a_sidecar_that_has_lost_redis(mesh):
 
 def test_an_unconfirmed_fault_is_withdrawn_and_names_the_sidecar(mesh):
     with App() as app:
-        awake, frozen = (mesh.add_sidecar("quotes", app.port, name=name)[0] for name in "ab")
+        awake, asleep = (mesh.add_sidecar("quotes", app.port, name=name)[0] for name in "ab")
         mesh.wait_until_ready()
-        mesh.processes["b"].send_signal(signal.SIGSTOP)
-        reply = mesh.api("/api/v1/faults", "POST", {"kind": "abort", "service": "quotes"})
-        mesh.processes["b"].send_signal(signal.SIGCONT)
+        with frozen(mesh.processes["b"].pid):
+            reply = mesh.api("/api/v1/faults", "POST", {"kind": "abort", "service": "quotes"})
 
         assert reply.status == 504
-        assert f":{frozen}" in reply.json["detail"]
+        assert f":{asleep}" in reply.json["detail"]
         assert f":{awake}" not in reply.json["detail"]
-        assert statuses(awake, 1) + statuses(frozen, 1) == [200, 200]
+        assert statuses(awake, 1) + statuses(asleep, 1) == [200, 200]
         assert mesh.get("faults?state=all")["items"] == []
 
 
@@ -210,7 +208,7 @@ def test_a_byte_stream_can_be_delayed_reset_and_blamed(mesh):
         assert (call["operation"], call["verdict"]) == (f"tcp {mesh.redis_port}", "pass")
 
         refusal = mesh.api("/api/v1/faults", "POST", {"kind": "abort", "service": "cache"})
-        assert (refusal.status, "Use reset, delay" in refusal.json["detail"]) == (422, True)
+        assert (refusal.status, "only byte streams" in refusal.json["detail"]) == (422, True)
         mesh.inject(kind="delay", service="cache", delay_ms=100, max_count=1)
         assert call_cache()["duration_ms"] >= 100
         mesh.inject(kind="reset", service="cache")

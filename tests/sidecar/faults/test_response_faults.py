@@ -7,12 +7,13 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from random import Random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.faults.registry import KINDS
 from meshsleuth.sidecar.protocols.http1.response_rewriter import ResponseRewriter
 from tests.support.harness import eventually, fetch, new_trace
 from tests.support.servers import App, RawServer, connect, planned, read_all, read_until
@@ -24,14 +25,14 @@ def matched(mesh, fault):
     return mesh.get(f"faults/{fault['id']}")["matched"]
 
 
-def spoil(response, cuts, **rule):
-    rewriter, sent = ResponseRewriter(Rule("id", service="x", expires_s=0, **rule), "GET"), b""
+def rewrite(response, cuts, kind, **parameters):
+    rewriter, sent = ResponseRewriter(KINDS[kind](**parameters).decide(Random()), "GET"), b""
     edges = [0, *sorted(set(cuts)), len(response)]
     for start, end in pairwise(edges):
         rewritten = rewriter.feed(response[start:end])
         sent += rewritten.data
         if rewritten.hit is not None:
-            return sent + (b"" if rule["kind"] == "truncate" and rewritten.hit else response[end:])
+            return sent + (b"" if kind == "truncate" and rewritten.hit else response[end:])
     return sent + rewriter.server_closed().data
 
 
@@ -53,16 +54,16 @@ CUTS = st.lists(st.integers(1, 85), max_size=4)
 def test_replace_gives_the_same_response_however_it_is_framed_and_split(response, cuts, field):
     body = json.dumps(BODY | {"items": [{"price": None}] * 2}, separators=(",", ":")).encode()
 
-    assert spoil(response, cuts, kind="replace", field=field) == framed(body)[0]
-    assert spoil(response, cuts, kind="replace", field="items[2].price") == response
+    assert rewrite(response, cuts, kind="replace", field=field) == framed(body)[0]
+    assert rewrite(response, cuts, kind="replace", field="items[2].price") == response
 
 
 @given(st.sampled_from(RESPONSES), CUTS)
 def test_truncate_keeps_the_head_and_so_many_bytes(response, cuts):
     body_start = response.index(b"\r\n\r\n", 30) + 4
 
-    assert spoil(response, cuts, kind="truncate", after_bytes=9) == response[: body_start + 9]
-    assert spoil(response, cuts, kind="truncate", after_bytes=900) == response
+    assert rewrite(response, cuts, kind="truncate", after_bytes=9) == response[: body_start + 9]
+    assert rewrite(response, cuts, kind="truncate", after_bytes=900) == response
 
 
 @pytest.mark.parametrize(("body", "error"), [(BODY, http.client.IncompleteRead), (None, None)])
@@ -167,7 +168,7 @@ def test_clearing_lets_go_of_the_call_that_spent_a_hang(mesh):
     [
         ({"kind": "throttle"}, "bytes_per_s: a fault of kind 'throttle' needs it"),
         ({"kind": "replace", "field": "a..b"}, "field: write a path"),
-        ({"kind": "replace", "field": "a", "operation": "/shop.Cart/Add"}, "not JSON"),
+        ({"kind": "replace", "field": "a", "operation": "/shop.Cart/Add"}, "gRPC calls, which"),
         ({"kind": "hang", "after_bytes": 1}, "only a fault of kind 'truncate'"),
     ],
 )

@@ -1,7 +1,6 @@
 """A transparent sidecar's rules, in real network namespaces. `web` calls `db`."""
 
 import errno
-import signal
 import socket
 from contextlib import ExitStack
 
@@ -12,8 +11,10 @@ import redis
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.redis import keys
 from meshsleuth.sidecar.proxy.sockets import unsent_bytes
-from tests.support.harness import Mesh, eventually, require
+from tests.support.harness import Mesh, eventually, frozen, require
 from tests.support.namespaces import wired_pair
+
+pytestmark = pytest.mark.slow
 
 REFUSING = """
 from meshsleuth.sidecar.interception import nftables
@@ -287,11 +288,7 @@ def test_little_waits_in_a_writers_own_buffer(network, family):
 
 def test_bytes_leave_their_writer_while_the_other_ends_sidecar_is_busy(network):
     client, _ = network.exchange(network.db.ipv4, network.listen(network.db.ipv4))
-    busy = network.mesh.processes["db"]
 
-    busy.send_signal(signal.SIGSTOP)
-    try:
+    with frozen(network.mesh.processes["db"].pid):
         client.sendall(bytes(2_000_000))
         eventually(lambda: not unsent_bytes(client))
-    finally:
-        busy.send_signal(signal.SIGCONT)

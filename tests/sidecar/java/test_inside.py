@@ -1,9 +1,6 @@
 """Metrics, points, faults and campaigns, with real JVMs behind real sidecars."""
 
 import csv
-import os
-import signal
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +8,9 @@ import pytest
 
 from tests.campaigns.plan_files import run_plan, write_plan
 from tests.java_agent.jvms import AGENT, program, start_shop
-from tests.support.harness import Mesh, eventually, fetch, free_port, listens, run_cli
+from tests.support.harness import Mesh, eventually, fetch, free_port, frozen, listens, run_cli
+
+pytestmark = pytest.mark.slow
 
 ORDERS = "Shop.sumOrders():java.sql.SQLException"
 DISCOUNT = "Shop.fetchDiscount():java.io.IOException"
@@ -37,15 +36,6 @@ def shop(tmp_path_factory):
 def latest(mesh, metric, service="shop"):
     values = (p["value"] for p in mesh.get(f"series?service={service}&metric={metric}")["items"])
     return [value for value in values if value][-1:]
-
-
-@contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +156,7 @@ def test_an_exception_in_tomcat_shows_in_its_responses(shop):
     command = [program(17, "java"), f"-javaagent:{AGENT}", f"-Dcatalina.home={home}"]
     command += [f"-Dcatalina.base={base}", "-cp", f"{home}/bin/*:{home}/lib/*"]
     tomcat = mesh.spawn("catalina", [*command, "org.apache.catalina.startup.Bootstrap", "start"])
-    eventually(lambda: listens(port), 60)
+    eventually(lambda: listens(port))
     door = behind_a_sidecar(mesh, port, tomcat.pid, "tomcat")
     assert fetch(door, "/hello.txt", timeout=60).body == b"hello"
 

@@ -35,7 +35,7 @@ def container():
         docker("run", "--rm", "--network=none", f"--volumes-from={made}", BASE_IMAGE,
                "sh", "-c", "touch /data/table; chown -R 1000 /data; chmod 700 /data")  # fmt: skip
         docker("start", made)
-        eventually(lambda: docker("logs", made) == "ready", 60)
+        eventually(lambda: docker("logs", made) == "ready")
         yield made
     finally:
         docker("rm", "-f", "-v", made)

@@ -12,7 +12,10 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from meshsleuth.contracts.faults.exception import JavaException
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.contracts.metrics.measurements import Measurements
+from meshsleuth.sidecar.faults.active_rules import ActiveRule
 from meshsleuth.sidecar.java.channel_files import ChannelFiles
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.metrics.meter import Meter
@@ -32,7 +35,7 @@ def shop(tmp_path_factory):
     crowded = 'for i in {3..100}; do eval "exec $i<&0"; done; exec "$@"'
     with Sandbox(folder / "sandbox") as sandbox:
         pid = sandbox.start(f"bash -c '{crowded}' - {java} -cp /host{folder}:{H2} Shop {port}")
-        eventually(lambda: listens(port), 60)
+        eventually(lambda: listens(port))
         assert fetch(port, "/orders").status == 200
         yield SimpleNamespace(sandbox=sandbox, pid=pid, port=port)
 
@@ -68,11 +71,8 @@ class Sidecar:
 
 
 def throwing(rule_id):
-    fields = {"id": rule_id, "service": "shop", "point": ORDERS, "percent": 100}
-    unset = dict.fromkeys(("max_count", "delay_ms", "jitter_ms", "seed"))
-    return SimpleNamespace(
-        rule=SimpleNamespace(**fields, **unset), expires_at=time.monotonic() + 60
-    )
+    rule = Rule(rule_id, JavaException(), "shop", 0, point=ORDERS)
+    return ActiveRule(rule, time.monotonic() + 60)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from math import inf
 
 import pytest
 
-from meshsleuth.sidecar.protocols.database_state import DatabaseState
+from meshsleuth.contracts.protocols.transaction_sniffer import TransactionSniffer
 from meshsleuth.sidecar.shutdown.drain_policy import Connection, may_close
 
 NO_REQUEST = inf
@@ -104,7 +104,7 @@ def ready(state):
     ],
 )
 def test_what_a_database_says_of_its_transaction(turns, transaction):
-    state = DatabaseState()
+    state = TransactionSniffer()
     for sent, *replies in turns:
         state.client_sent(sent)
         for reply in replies:

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from meshsleuth.contracts.records import ABANDONED
-from meshsleuth.sidecar.shutdown.drain import deliver_last_bytes
+from meshsleuth.sidecar.shutdown.last_bytes import deliver_last_bytes
 from tests.sidecar.engines import RunningEngine
 from tests.support.harness import eventually
 from tests.support.servers import RawServer, connect, read_all, read_until

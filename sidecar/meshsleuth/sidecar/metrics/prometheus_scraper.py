@@ -1,11 +1,10 @@
 """Read the application's own metrics from its Prometheus endpoint."""
 
 import logging
-from http.client import HTTPException
-from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from meshsleuth.common.http_client import fetch
 from meshsleuth.contracts.metrics.names import OwnMetrics
 
 logger = logging.getLogger(__name__)
@@ -17,17 +16,17 @@ _TIMEOUT_S = 2
 class Scraper:
     def __init__(self, url: str) -> None:
         self._url = url
-        self._opener = build_opener(ProxyHandler({}))
         self._failing = False
 
     def read(self) -> OwnMetrics | None:
         try:
-            with self._opener.open(self._url, timeout=_TIMEOUT_S) as response:
-                content = response.read(MAX_BYTES + 1)
+            status, _, content = fetch(self._url, timeout_s=_TIMEOUT_S, max_bytes=MAX_BYTES + 1)
+            if status >= 400:
+                raise ValueError(f"it answers {status}")
             if len(content) > MAX_BYTES:
                 raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
             metrics = metrics_in(content.decode(errors="replace"))
-        except (OSError, HTTPException, ValueError, IndexError, OverflowError) as error:
+        except (OSError, ValueError, IndexError, OverflowError) as error:
             if not self._failing:
                 logger.warning("No metrics from %s: %s. Check 'metrics'.", self._url, error)
             self._failing = True

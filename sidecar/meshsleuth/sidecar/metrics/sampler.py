@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.sidecar.metrics.meter import Meter
-from meshsleuth.sidecar.proxy.admission import Admission
 from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 from meshsleuth.sidecar.supervision import Threads
@@ -15,20 +14,26 @@ _SCRAPE_TIMEOUT_S = 10.0
 
 
 class Sampler:
-    def __init__(self, service: str, outbox: Outbox, clock_offset_s: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        service: str,
+        outbox: Outbox,
+        clock_offset_s: Callable[[], float],
+        on_sampled: Callable[[], None],
+    ) -> None:
         self._service = service
         self._outbox = outbox
         self._clock_offset_s = clock_offset_s
-        self.on_sampled: Callable[[], None] = lambda: None
+        self._on_sampled = on_sampled
         self._scraping = Threads("the scraper", size=1, timeout_s=_SCRAPE_TIMEOUT_S)
 
     async def sample(
-        self, traffic: TrafficCounts, meter: Meter | None, admission: Admission
+        self, traffic: TrafficCounts, meter: Meter | None, refused: Callable[[], int]
     ) -> None:
         while True:
             await self.next_second()
             resources: dict[str, float] = {}
-            samples = list(traffic.take_samples(time.monotonic(), resources, admission.refused))
+            samples = list(traffic.take_samples(time.monotonic(), resources, refused()))
             try:
                 if meter:
                     resources.update(await meter.read())
@@ -36,7 +41,7 @@ class Sampler:
                 # The traffic's figures do not depend on the meter.
                 for sample in samples:
                     self._outbox.add(sample.service, sample)
-                self.on_sampled()
+                self._on_sampled()
 
     async def scrape(self, configured_url: Callable[[], str | None]) -> None:
         """Follow the configuration, which may change."""
