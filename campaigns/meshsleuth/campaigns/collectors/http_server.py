@@ -4,13 +4,14 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
-import requests
 from pydantic import Field
 
 from meshsleuth.campaigns.plans.model import Url
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.http_client import fetch
 from meshsleuth.common.yaml_models import Pause, Section
 
 _TIMEOUT_S = 60
@@ -31,12 +32,18 @@ class Server(Section):
     def get_stream(self, path: str, query: Mapping[str, Any] | None = None) -> list[Any]:
         """Return each JSON value of the answer."""
         url = self.url.rstrip("/") + path
+        given = {name: value for name, value in (query or {}).items() if value is not None}
         try:
-            reply = requests.get(url, query, headers=self.headers, timeout=_TIMEOUT_S)
-            if reply.status_code == 404:
+            status, _, body = fetch(
+                f"{url}?{urlencode(given, doseq=True)}" if given else url,
+                headers=self.headers,
+                timeout_s=_TIMEOUT_S,
+                use_proxy=True,
+            )
+            if status == 404:
                 return []
-            if not reply.ok:
-                raise UserError(f"{url} answers {reply.status_code}: {reply.text[:300]}")
-            return msgspec.json.Decoder().decode_lines(reply.content)
-        except (requests.RequestException, msgspec.DecodeError) as error:
+            if status >= 400:
+                raise UserError(f"{url} answers {status}: {body[:300].decode(errors='replace')}")
+            return msgspec.json.Decoder().decode_lines(body)
+        except (OSError, ValueError) as error:
             raise UserError(f"No JSON from {url} ({type(error).__name__}). Check 'url'.") from None

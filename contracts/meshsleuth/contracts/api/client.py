@@ -1,16 +1,14 @@
-"""A client for the diagnoser's API, on the standard library so that commands start quickly."""
+"""A client for the diagnoser's API."""
 
 import json
 from collections.abc import Mapping
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
+from typing import Any, overload
 from urllib.parse import urlencode, urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
 
 from meshsleuth.common.addresses import is_loopback
 from meshsleuth.common.api_token import given_token, stored_token
-from meshsleuth.common.errors import UserError
+from meshsleuth.common.errors import FieldError, UserError
+from meshsleuth.common.http_client import NotHttpError, fetch
 
 DEFAULT_PORT = 7070
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -34,35 +32,67 @@ class Client:
         local = is_loopback(parts.hostname or "")
         # The stored token opens this machine's diagnosers, so it is never sent to another.
         self.token = given_token() or (stored_token() if local else None)
-        self._opener = build_opener(ProxyHandler({} if local else None))
+        self._is_local = local
 
-    def get(self, path: str, **query: object) -> Any:
+    @overload
+    def get(self, path: str, /, **query: object) -> Any: ...
+    @overload
+    def get[Answer](self, path: str, model: type[Answer], /, **query: object) -> Answer: ...
+    def get(self, path: str, model: object = None, /, **query: object) -> Any:
+        """Return the answer as a `model`, or with none as plain JSON. So do the other methods."""
         given = {name: value for name, value in query.items() if value is not None}
-        return self._request("GET", f"{path}?{urlencode(given, doseq=True)}" if given else path)
+        path = f"{path}?{urlencode(given, doseq=True)}" if given else path
+        return self._as_model(self._request("GET", path), model)
 
-    def post(self, path: str, body: Mapping[str, object]) -> Any:
-        return self._request("POST", path, json.dumps(body).encode())
+    @overload
+    def post(self, path: str, body: Mapping[str, object]) -> Any: ...
+    @overload
+    def post[Answer](
+        self, path: str, body: Mapping[str, object], model: type[Answer]
+    ) -> Answer: ...
+    def post(self, path: str, body: Mapping[str, object], model: object = None) -> Any:
+        return self._as_model(self._request("POST", path, json.dumps(body).encode()), model)
 
-    def delete(self, path: str) -> Any:
-        return self._request("DELETE", path)
+    @overload
+    def delete(self, path: str) -> Any: ...
+    @overload
+    def delete[Answer](self, path: str, model: type[Answer]) -> Answer: ...
+    def delete(self, path: str, model: object = None) -> Any:
+        return self._as_model(self._request("DELETE", path), model)
+
+    def _as_model(self, answer: Any, model: Any) -> Any:
+        if model is None:
+            return answer
+        # Imported late, because the sidecar's command comes this way too.
+        from pydantic import TypeAdapter, ValidationError
+
+        try:
+            return TypeAdapter(model).validate_python(answer)
+        except ValidationError:
+            raise UserError(
+                f"The diagnoser at {self.url} runs another version of meshsleuth, whose answer "
+                "this one cannot read. Run `meshsleuth attach` again, or restart the diagnoser."
+            ) from None
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> Any:
-        request = Request(
-            self.url + path, body, {"Content-Type": "application/json"}, method=method
-        )
+        headers = {"Content-Type": "application/json"}
         if self.token:
-            request.add_unredirected_header("Authorization", f"Bearer {self.token}")
-        stranger = f"{self.url} is not a meshsleuth diagnoser. Check --url or MESHSLEUTH_URL."
+            headers["Authorization"] = f"Bearer {self.token}"
         try:
-            with self._opener.open(request, timeout=_TIMEOUT_S) as response:
-                return json.load(response)
-        except HTTPError as error:
-            if error.headers.get_content_type() != "application/problem+json":
-                raise UserError(stranger) from None
-            detail = json.load(error)["detail"]
-            if error.code == 500:
-                raise RuntimeError(detail) from None
-            raise (UnreachableError if error.code == 503 else UserError)(detail) from None
+            response = fetch(
+                self.url + path,
+                method=method,
+                body=body,
+                headers=headers,
+                timeout_s=_TIMEOUT_S,
+                use_proxy=not self._is_local,
+            )
+            if response.status < 300:
+                return json.loads(response.body)
+            if response.headers.get_content_type() == "application/problem+json":
+                raise _error_of(response.status, json.loads(response.body))
+        except (NotHttpError, json.JSONDecodeError, UnicodeError):
+            pass
         except TimeoutError:
             raise UnreachableError(
                 f"The diagnoser at {self.url} gave no answer in {_TIMEOUT_S} s. "
@@ -73,5 +103,11 @@ class Client:
                 f"No diagnoser answers at {self.url} ({getattr(error, 'reason', error)}). "
                 "Start one with `meshsleuth demo --keep` or `meshsleuth diagnoser`, or pass --url."
             ) from None
-        except (ValueError, HTTPException):
-            raise UserError(stranger) from None
+        raise UserError(f"{self.url} is not a meshsleuth diagnoser. Check --url or MESHSLEUTH_URL.")
+
+
+def _error_of(status: int, problem: Mapping[str, str]) -> Exception:
+    detail = problem["detail"]
+    if field := problem.get("field"):
+        return FieldError(field, detail.removeprefix(f"{field}: "))
+    return {500: RuntimeError, 503: UnreachableError}.get(status, UserError)(detail)
