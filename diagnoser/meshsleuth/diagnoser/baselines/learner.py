@@ -11,7 +11,7 @@ from meshsleuth.diagnoser.baselines.slowdowns import slowdown
 from meshsleuth.diagnoser.counts.histograms import TIMES, Histogram, Profile, Series
 
 _PENDING_CALLS = 100
-_ORDINARY_SURPRISE = 3.0
+_ORDINARY_RATIO = 3.0
 _MAX_CALLS = 20_000
 """At this many, a series' counts are halved, so that old calls fade."""
 _MAX_VALUES = 300
@@ -41,7 +41,7 @@ class Learner:
         if pending.total() < min(_PENDING_CALLS, usual.total()):
             self._pending[series] = pending
             return Counter()
-        return pending if found.surprise < _ORDINARY_SURPRISE else Counter()
+        return pending if found.log_likelihood_ratio < _ORDINARY_RATIO else Counter()
 
 
 def _bounded(values: Histogram) -> Histogram:

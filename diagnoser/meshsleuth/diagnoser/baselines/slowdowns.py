@@ -16,12 +16,12 @@ from meshsleuth.diagnoser.counts.histograms import (
     quantile_bucket,
     time_bucket,
 )
-from meshsleuth.diagnoser.ranking.finding import rise, surprise
+from meshsleuth.diagnoser.counts.likelihood import log_likelihood_ratio, rise_ratio
 
 MIN_CALLS = 5
 _THRESHOLDS = ((20, 1.25, 0.03), (50, 1.5, 0.01), (100, 2, 0.002), (400, 4, 0.001))
 """A margin in ms, a factor, and the share of calls that pass both by mere noise."""
-_ALARM_SURPRISE, _ALARM_SURPRISE_OF_A_MINORITY = 12.0, 25.0
+_ALARM_RATIO, _ALARM_RATIO_OF_A_MINORITY = 12.0, 25.0
 """A pause slows all calls in flight at once, so a few slow calls say less than their number."""
 _EPISODE_S, _EPISODE_CALLS = 3, 10
 _ALARM_FACTOR = 5.0
@@ -35,7 +35,7 @@ class Slowdown:
     above_bucket: int
     usual_ms: float
     slow_ms: float
-    surprise: float
+    log_likelihood_ratio: float
     alarming: bool
 
     @property
@@ -56,15 +56,18 @@ def slowdown(recent: Histogram, usual: Histogram) -> Slowdown | None:
         limit = _limit(usual_ms, margin_ms, factor)
         slow = _above(recent, limit)
         hits, usual_hits = slow.total(), _above(usual, limit).total()
-        evidence = min(rise(hits, calls, usual_hits, usual_calls), surprise(hits, calls, noise))
-        if evidence > 0:
+        ratio = min(
+            rise_ratio(hits, calls, usual_hits, usual_calls),
+            log_likelihood_ratio(hits, calls, noise),
+        )
+        if ratio > 0:
             chance = max(noise, usual_hits / usual_calls)
             common = hits / calls >= min(_ALARM_FACTOR * chance, (1 + chance) / 2)
             slow_ms = bucket_ms(quantile_bucket(slow, 0.5))
-            needed = _ALARM_SURPRISE if 2 * hits >= calls else _ALARM_SURPRISE_OF_A_MINORITY
-            alarming = common and evidence >= needed
-            found.append(Slowdown(calls, hits, limit, usual_ms, slow_ms, evidence, alarming))
-    return max(found, key=lambda one: (one.alarming, one.surprise), default=None)
+            needed = _ALARM_RATIO if 2 * hits >= calls else _ALARM_RATIO_OF_A_MINORITY
+            alarming = common and ratio >= needed
+            found.append(Slowdown(calls, hits, limit, usual_ms, slow_ms, ratio, alarming))
+    return max(found, key=lambda one: (one.alarming, one.log_likelihood_ratio), default=None)
 
 
 def slow_episode(
@@ -91,7 +94,7 @@ def slow_episode(
         return None
     found = slowdown(sum((Counter(part.histograms[series]) for part in best), Counter()), usual)
     # The best of many stretches needs more evidence than one that was named beforehand.
-    is_clear = found and found.alarming and found.surprise >= _ALARM_SURPRISE_OF_A_MINORITY
+    is_clear = found and found.alarming and found.log_likelihood_ratio >= _ALARM_RATIO_OF_A_MINORITY
     return (found, (best[0].start_s, best[-1].end_s)) if found and is_clear else None
 
 

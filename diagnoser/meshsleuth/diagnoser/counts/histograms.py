@@ -1,10 +1,10 @@
 """What is measured of each call beside its verdict. Each measure is a histogram that adds up.
 
-    OWN        its time, without the time that it waited for its own calls
-    GAP        how much longer its caller waited than it took: the network, and queues at both ends
-    PATH       the operations that it called, in order
-    ANSWER     its status and the length of its response, in transactions that passed
-    QUESTION   the length of its request, in transactions that passed
+    OWN           its time, without the time that it waited for its own calls
+    GAP           how much longer its caller waited than it took: the network, and queues
+    PATH          the operations that it called, in order
+    ANSWER        its status and the length of its response, in transactions that passed
+    REQUEST_SIZE  the length of its request, in transactions that passed
 
 Series and their values are a stored format.
 """
@@ -15,16 +15,18 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
+import msgspec
+
 from meshsleuth.contracts.metrics.latencies import quantile
 from meshsleuth.contracts.records import ABANDONED, Call
+from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.transactions.assembly import Assembled
-from meshsleuth.diagnoser.transactions.timeouts import timed_out
 
 OWN: Final = "own"
 GAP: Final = "gap"
 PATH: Final = "path"
 ANSWER: Final = "answer"
-QUESTION: Final = "question"
+REQUEST_SIZE: Final = "question"
 TIMES: Final = (OWN, GAP)
 
 MAX_PATH: Final = 12
@@ -43,10 +45,27 @@ class Series(NamedTuple):
 
 type Histogram = Counter[Any]
 type Profile = dict[Series, Histogram]
-type Histograms = dict[tuple[Any, ...], dict[Any, int]]
+type SeriesKey = tuple[str, str, str, str | None]
+"""A `Series` as a plain tuple, which equals it."""
+type Histograms = dict[SeriesKey, dict[Any, int]]
 """A profile in plain types, which are far cheaper to make. It may hold counts of zero."""
 type Measure = tuple[Series, Any]
-type Measured = tuple[str, str, str | None, Any, Any, Any, Any, Any]
+type Path = tuple[tuple[str, str], ...]
+type Answer = tuple[int | None, int | None]
+"""A status, and the response's length."""
+
+
+class Measured(msgspec.Struct, frozen=True, gc=False):
+    """One call's value for each series, or None where it has none."""
+
+    service: str
+    operation: str
+    caller: str | None
+    own_bucket: int | None
+    gap_bucket: int | None
+    path: Path | None
+    answer: Answer | None
+    request_bytes: int | None
 
 
 class Slice(NamedTuple):
@@ -71,15 +90,17 @@ def quantile_bucket(histogram: Histogram, share: float) -> int:
     return time_bucket(0) if bucket is None else bucket
 
 
-def question_of(call: Call) -> Measure:
-    return Series(QUESTION, call.service, call.operation, call.caller), _size(call.request_bytes)
+def request_size_of(call: Call) -> Measure:
+    return Series(REQUEST_SIZE, call.service, call.operation, call.caller), _size(
+        call.request_bytes
+    )
 
 
 def answer_of(call: Call) -> Measure:
     return Series(ANSWER, call.service, call.operation), _answer(call)
 
 
-def _answer(call: Call) -> tuple[int | None, int | None]:
+def _answer(call: Call) -> Answer:
     return call.status if call.grpc_status is None else call.grpc_status, _size(call.response_bytes)
 
 
@@ -90,7 +111,7 @@ def _size(length: int | None) -> int | None:
 
 
 def measure(transaction: Assembled) -> list[Measured]:
-    """Return one tuple for each call. Equal ones are counted before they are spelled out."""
+    """Measure each call. Equal ones are counted before they are spelled out."""
     # A lost record would count as its parent's own time.
     if not transaction.whole or transaction.outcome == "background":
         return []
@@ -101,8 +122,8 @@ def measure(transaction: Assembled) -> list[Measured]:
             continue
         if call.flags & ABANDONED and not call.phase:
             continue  # Its user left early, so neither its time nor its answer is known.
-        own = gap = answer = question = None
-        path: tuple[tuple[str, str], ...] | None = None
+        own = gap = answer = request_size = None
+        path: Path | None = None
         if (below := transaction.children.get(call.id)) is None:
             own, path = time_bucket(duration_ms), ()
         # A pause before a retry is the fault of the call that failed.
@@ -115,25 +136,29 @@ def measure(transaction: Assembled) -> list[Measured]:
         elif view is not call and view.duration_ms is not None:
             gap = time_bucket(view.duration_ms - duration_ms)
         if passed:
-            answer, question = _answer(call), call.request_bytes and _size(call.request_bytes)
-        found.append((call.service, call.operation, call.caller, own, gap, path, answer, question))
+            answer, request_size = _answer(call), call.request_bytes and _size(call.request_bytes)
+        found.append(
+            Measured(
+                call.service, call.operation, call.caller, own, gap, path, answer, request_size
+            )
+        )
     return found
 
 
-def measures_of(transaction: Assembled) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def measures_of(transaction: Assembled) -> Iterator[tuple[SeriesKey, Any]]:
     for measured in measure(transaction):
         yield from measures_in(measured)
 
 
-def measures_in(measured: Measured) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    service, operation, caller, own, gap, path, answer, question = measured
-    if own is not None:
-        yield (OWN, service, operation, None), own
-    if gap is not None:
-        yield (GAP, service, operation, caller), gap
-    if path is not None:
-        yield (PATH, service, operation, None), path
-    if answer:
-        yield (ANSWER, service, operation, None), answer
-    if question:
-        yield (QUESTION, service, operation, caller), question
+def measures_in(measured: Measured) -> Iterator[tuple[SeriesKey, Any]]:
+    service, operation = measured.service, measured.operation
+    if measured.own_bucket is not None:
+        yield (OWN, service, operation, None), measured.own_bucket
+    if measured.gap_bucket is not None:
+        yield (GAP, service, operation, measured.caller), measured.gap_bucket
+    if measured.path is not None:
+        yield (PATH, service, operation, None), measured.path
+    if measured.answer:
+        yield (ANSWER, service, operation, None), measured.answer
+    if measured.request_bytes:
+        yield (REQUEST_SIZE, service, operation, measured.caller), measured.request_bytes

@@ -6,24 +6,28 @@ A tally maps a tuple to a count. The tuple's first item says what is counted:
     (INVOLVED, service, operation, outcome)         transactions that involve a component
     (ORIGIN, service, operation, outcome, cause)    transactions whose failure starts there
     (ROW, outcome, components)                      transactions with this row of the matrix
-    (EDGE, caller, service, operation, result)      calls that pass, fail or are background
+    (EDGE, caller, service, operation, result)      calls that pass, fail or are background,
+                                                    with their protocol appended if it is known
     (LINK, link)                                    calls by how they were linked
     (SKIPPED, service)                              checks that could not run
     (LOST, cause)                                   records dropped, late, unreadable or unattached
 
 An operation of None stands for the whole service. Beside these counts, a tally holds the
-histograms of `measures`. Both are a stored format.
+`histograms`. Both are a stored format. Readers get each kind of count as a named record.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any, Final
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final, Literal, NamedTuple
+
+import msgspec
 
 from meshsleuth.diagnoser.counts.histograms import (
     Histograms,
     Measured,
     Profile,
     Series,
+    SeriesKey,
     measure,
     measures_in,
 )
@@ -40,8 +44,42 @@ SKIPPED: Final = "skipped"
 LOST: Final = "lost"
 
 
-type Key = tuple[Any, ...]
 type Component = tuple[str, str | None]
+
+
+type Operation = tuple[str, str]
+"""A service, and one of its operations."""
+type Key = tuple[str | tuple[Operation, ...] | None, ...]
+
+
+class Involvement(NamedTuple):
+    service: str
+    operation: str | None
+    outcome: Outcome
+    transactions: int
+
+
+class OriginCount(NamedTuple):
+    service: str
+    operation: str | None
+    outcome: Outcome
+    cause: str
+    transactions: int
+
+
+class MatrixRow(NamedTuple):
+    outcome: Outcome
+    operations: tuple[Operation, ...]
+    transactions: int
+
+
+class EdgeCount(NamedTuple):
+    caller: str | None
+    service: str
+    operation: str
+    result: Literal["pass", "fail", "background"]
+    protocol: str | None = None
+    calls: int = 0
 
 
 class Tally(Counter[Key]):
@@ -53,11 +91,29 @@ class Tally(Counter[Key]):
         for series, values in other.histograms.items():
             self.add_histogram(series, values)
 
-    def add_histogram(self, series: Key, values: dict[Any, int]) -> None:
+    def add_histogram(self, series: SeriesKey, values: dict[Any, int]) -> None:
         if (own := self.histograms.get(series)) is None:
             self.histograms[series] = values.copy()
         else:
             add_counts(own, values)
+
+    def involvements(self) -> list[Involvement]:
+        return [Involvement._make((*key, count)) for key, count in self._of_kind(INVOLVED)]
+
+    def origins(self) -> list[OriginCount]:
+        return [OriginCount._make((*key, count)) for key, count in self._of_kind(ORIGIN)]
+
+    def rows(self) -> list[MatrixRow]:
+        return [MatrixRow._make((*key, count)) for key, count in self._of_kind(ROW)]
+
+    def edges(self) -> list[EdgeCount]:
+        return [EdgeCount._make((*(*key, None)[:5], count)) for key, count in self._of_kind(EDGE)]
+
+    def skipped_checks(self) -> int:
+        return sum(count for _, count in self._of_kind(SKIPPED))
+
+    def _of_kind(self, kind: str) -> Iterator[tuple[Key, int]]:
+        return ((key[1:], count) for key, count in self.items() if key[0] == kind and count > 0)
 
 
 def add_counts(total: dict[Any, int], more: Mapping[Any, int]) -> None:
@@ -66,61 +122,74 @@ def add_counts(total: dict[Any, int], more: Mapping[Any, int]) -> None:
         total[key] = get(key, 0) + count
 
 
-type _Calls = tuple[tuple[str | None, str, str, str, bool, int], ...]
-type _Origins = tuple[tuple[str, str, Outcome, str | None], ...]
-type Shape = tuple[Outcome, _Calls, _Origins]
-"""All that the counters need of a transaction. Most transactions share theirs with others."""
+# Structs are several times quicker to make than named tuples, and one is made for each call.
+class _CallShape(msgspec.Struct, frozen=True, gc=False):
+    caller: str | None
+    service: str
+    operation: str
+    protocol: str | None
+    link: str
+    passed: bool
+    skipped_checks: int
+
+
+class _OriginShape(msgspec.Struct, frozen=True, gc=False):
+    service: str
+    operation: str
+    outcome: Outcome
+    cause: str
+
+
+class Shape(msgspec.Struct, frozen=True, gc=False):
+    """All that the counters need of a transaction. Most transactions share theirs with others."""
+
+    outcome: Outcome
+    calls: tuple[_CallShape, ...]
+    origins: tuple[_OriginShape, ...] = ()
 
 
 def shape_of(transaction: Assembled) -> Shape:
     calls = tuple(
         [
-            (
-                call.caller,
-                call.service,
-                call.operation,
-                call.link,
-                not call.phase,
-                call.skipped_checks,
+            _CallShape(
+                c.caller, c.service, c.operation, c.protocol, c.link, not c.phase, c.skipped_checks
             )
-            for call in transaction.calls.values()
+            for c in transaction.calls.values()
         ]
     )
     if transaction.outcome not in ("failed", "masked"):
-        return (transaction.outcome, calls, ())
+        return Shape(transaction.outcome, calls)
     origins = origins_of(transaction)
-    seen = reached_entry(transaction, origins)
-    return (
-        transaction.outcome,
-        calls,
-        tuple(
-            (c.service, c.operation, "failed" if c.id in seen else "masked", cause_of(c))
-            for c in origins
-        ),
+    visible = reached_entry(transaction, origins)
+    shapes = (
+        _OriginShape(c.service, c.operation, "failed" if c.id in visible else "masked", cause_of(c))
+        for c in origins
     )
+    return Shape(transaction.outcome, calls, tuple(shapes))
 
 
 def add_shape(tally: Tally, shape: Shape, times: int) -> None:
-    outcome, calls, failures = shape
+    outcome = shape.outcome
     tally[TOTAL, outcome] += times
-    for caller, service, operation, link, passed, skipped in calls:
-        result = "background" if outcome == "background" else "pass" if passed else "fail"
-        tally[EDGE, caller, service, operation, result] += times
+    for call in shape.calls:
+        result = "background" if outcome == "background" else "pass" if call.passed else "fail"
+        edge = (EDGE, call.caller, call.service, call.operation, result)
+        tally[(*edge, call.protocol) if call.protocol else edge] += times
         if outcome != "background":
-            tally[LINK, link] += times
-        if skipped:
-            tally[SKIPPED, service] += times * skipped
+            tally[LINK, call.link] += times
+        if call.skipped_checks:
+            tally[SKIPPED, call.service] += times * call.skipped_checks
     if outcome in ("incomplete", "background"):
         return
-    operations = sorted({(call[1], call[2]) for call in calls})
+    operations = sorted({(call.service, call.operation) for call in shape.calls})
     tally[ROW, outcome, tuple(operations)] += times
     for component in (*operations, *{(service, None) for service, _ in operations}):
         tally[INVOLVED, *component, outcome] += times
     # A component counts once in a transaction, and as visible if any of its failures was.
     origins: dict[Component, tuple[Outcome, str | None]] = {}
-    for service, operation, seen_as, phase in sorted(failures, key=lambda o: o[2] == "masked"):
-        origins.setdefault((service, operation), (seen_as, phase))
-        origins.setdefault((service, None), (seen_as, phase))
+    for origin in sorted(shape.origins, key=lambda origin: origin.outcome == "masked"):
+        origins.setdefault((origin.service, origin.operation), (origin.outcome, origin.cause))
+        origins.setdefault((origin.service, None), (origin.outcome, origin.cause))
     for component, how in origins.items():
         tally[ORIGIN, *component, *how] += times
 
@@ -149,8 +218,3 @@ def tally_of(transactions: Iterable[Assembled]) -> Tally:
         for measured in measure(transaction):
             add_measured(tally, measured, 1)
     return tally
-
-
-def select(tally: Tally, kind: str) -> list[tuple[Any, ...]]:
-    """Return the entries of one kind, each as its key without the kind, then its count."""
-    return [(*key[1:], count) for key, count in tally.items() if key[0] == kind and count > 0]

@@ -12,16 +12,15 @@ from typing import Final, NamedTuple, get_args
 
 from redis.asyncio import Redis
 
+from meshsleuth.contracts.api.ranking import Ranking, Status
 from meshsleuth.contracts.metrics.latencies import quantile_ms
 from meshsleuth.contracts.naming.spelling import OTHER_OPERATION
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.control.faults import FaultControl
 from meshsleuth.diagnoser.control.fleet import Fleet, read_fleet
-from meshsleuth.diagnoser.counts.tallies import EDGE, LOST, TOTAL, Tally, select
+from meshsleuth.diagnoser.counts.tallies import LOST, TOTAL, Operation, Tally
+from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.ranking.live import diagnose_window
-from meshsleuth.diagnoser.ranking.report import Ranking
-from meshsleuth.diagnoser.ranking.scoring import Question
-from meshsleuth.diagnoser.ranking.status import Status
 from meshsleuth.diagnoser.storage.metric_series import read_samples
 from meshsleuth.diagnoser.storage.windows import read_window
 from meshsleuth.diagnoser.transactions.assembly import Outcome
@@ -108,20 +107,21 @@ class Gauges:
 
 
 def _traffic(tally: Tally) -> Iterator[Reading]:
-    edges = select(tally, EDGE)
+    edges = tally.edges()
     by_service: Counter[str] = Counter()
-    by_operation: Counter[tuple[str, str]] = Counter()
-    for _, service, operation, _, count in edges:
-        by_service[service] += count
-        by_operation[service, operation] += count
+    by_operation: Counter[Operation] = Counter()
+    for edge in edges:
+        by_service[edge.service] += edge.calls
+        by_operation[edge.service, edge.operation] += edge.calls
     services = dict(by_service.most_common(MAX_SERVICES))
     operations = dict(by_operation.most_common(MAX_OPERATIONS))
     calls: Counter[tuple[str, ...]] = Counter()
-    for _, service, operation, result, count in edges:
+    for edge in edges:
+        service, operation = edge.service, edge.operation
         if service not in services:
             service = operation = OTHER_OPERATION
         operation = operation if (service, operation) in operations else OTHER_OPERATION
-        calls[service, operation, result] += count
+        calls[service, operation, edge.result] += edge.calls
     yield from ((CALLS, labels, count / WINDOW_S) for labels, count in calls.items())
     for outcome in get_args(Outcome.__value__):
         yield TRANSACTIONS, (outcome,), tally[TOTAL, outcome] / WINDOW_S

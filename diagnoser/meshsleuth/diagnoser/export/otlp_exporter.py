@@ -27,7 +27,7 @@ from meshsleuth.contracts.spans.otlp import OUR_MARK
 from meshsleuth.diagnoser.export.destinations import Protocol
 from meshsleuth.diagnoser.export.gauges import GAUGES, Gauge, Gauges
 from meshsleuth.diagnoser.export.transaction_spans import spans_of
-from meshsleuth.diagnoser.ingest.assembler import Counted
+from meshsleuth.diagnoser.ingest.changes import Counted
 from meshsleuth.diagnoser.transactions.assembly import assemble, decode_transaction
 
 HOLD_S: Final = 6.0

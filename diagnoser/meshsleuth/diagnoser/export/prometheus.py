@@ -7,10 +7,14 @@ from typing import Final
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from meshsleuth.diagnoser.export.gauges import GAUGES, Reading
+from meshsleuth.diagnoser.export.gauges import GAUGES, Gauge, Reading
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 _SUFFIXES = {"": "", "s": "_seconds", "1/s": "_per_second"}
+
+
+def metric_name(gauge: Gauge) -> str:
+    return f"meshsleuth_{gauge.name.replace('.', '_')}{_SUFFIXES[gauge.unit]}"
 
 
 @dataclass
@@ -19,8 +23,7 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         for gauge in GAUGES:
-            name = f"meshsleuth_{gauge.name.replace('.', '_')}{_SUFFIXES[gauge.unit]}"
-            family = GaugeMetricFamily(name, gauge.description, labels=gauge.labels)
+            family = GaugeMetricFamily(metric_name(gauge), gauge.description, labels=gauge.labels)
             for own, labels, value in self.readings:
                 if own is gauge:
                     family.add_metric(labels, float(value))

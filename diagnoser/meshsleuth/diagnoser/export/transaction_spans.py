@@ -14,6 +14,8 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 from opentelemetry.util.types import AttributeValue
 
 from meshsleuth.common.version import VERSION
+from meshsleuth.contracts.naming.spelling import NOT_FOUND_OPERATION, OTHER_OPERATION
+from meshsleuth.contracts.protocols.registry import PROTOCOLS
 from meshsleuth.contracts.records import CALLER_VIEW, REPORTED, Call
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 from meshsleuth.diagnoser.transactions.origins import origins_of
@@ -31,7 +33,7 @@ def spans_of(
     origins = {call.id for call in origins_of(transaction)}
 
     def span(call: Call, own_id: int, parent_id: int | None, start_s: float) -> ReadableSpan:
-        is_client = call.flags & CALLER_VIEW
+        is_client = call.is_caller_view
         return ReadableSpan(
             name=call.operation.removeprefix("/"),
             context=SpanContext(trace, own_id, False, _SAMPLED),
@@ -55,7 +57,7 @@ def spans_of(
         else:
             start_s = above_start_s + view.offset_ms / 1000
         own_id = _id_of(call)
-        if view.flags & CALLER_VIEW and not view.flags & REPORTED and own_id:
+        if view.is_caller_view and not view.flags & REPORTED and own_id:
             yield span(view, own_id ^ _CLIENT_MASK, above, start_s)
             above = own_id ^ _CLIENT_MASK
             # Two hosts' clocks are never compared, so the network's time is shared out evenly.
@@ -76,27 +78,16 @@ def _length_s(call: Call) -> float:
 
 
 def _attributes(call: Call, is_origin: bool) -> dict[str, AttributeValue]:
-    is_client = bool(call.flags & CALLER_VIEW)
-    first, _, rest = call.operation.partition(" ")
     found: dict[str, AttributeValue | None] = {
-        "server.address": call.service if is_client else None,
+        "server.address": call.service if call.is_caller_view else None,
         "meshsleuth.link": call.link,
         "meshsleuth.phase": call.phase,
         "meshsleuth.origin": is_origin or None,
         "meshsleuth.faults": call.faults or None,
     }
-    if first == "tcp":
-        found |= {"network.transport": "tcp", "server.port": int(rest)}
-    elif first.startswith("/"):
-        service, _, method = first[1:].partition("/")
-        found |= {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
-        found["rpc.grpc.status_code"] = call.grpc_status
-    elif rest:
-        found["http.request.method"] = first
-        found["url.template" if is_client else "http.route"] = rest
-        found["http.response.status_code"] = call.status
-        found["http.request.body.size"] = call.request_bytes
-        found["http.response.body.size"] = call.response_bytes
+    protocol = PROTOCOLS.get(call.protocol or "")
+    if protocol and call.operation not in (OTHER_OPERATION, NOT_FOUND_OPERATION):
+        found |= protocol.span_attributes(call)
     if call.phase:
         found["error.type"] = str(call.status) if (call.status or 0) >= 500 else call.phase
     return {name: value for name, value in found.items() if value is not None}

@@ -7,6 +7,7 @@ inside one service fold into their call, but for the client span that is a calle
 from collections import Counter, defaultdict
 
 from meshsleuth.contracts.naming.spelling import MAX_OPERATIONS, OTHER_OPERATION
+from meshsleuth.contracts.protocols import grpc, http
 from meshsleuth.contracts.records import (
     ABANDONED,
     BACKGROUND,
@@ -18,9 +19,9 @@ from meshsleuth.contracts.records import (
 )
 from meshsleuth.contracts.spans.peers import is_address
 from meshsleuth.contracts.spans.verdicts import is_refusal, is_refusing_status
+from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.spans.background import is_background
 from meshsleuth.diagnoser.spans.trees import Tree, is_sender
-from meshsleuth.diagnoser.transactions.timeouts import timed_out
 
 _SKEW_NS = 5_000_000
 
@@ -165,7 +166,15 @@ class Converter:
             grpc_status=span.grpc_status,
             phase=phase,
             reason=span.error,
+            protocol=_protocol_of(span),
+            error_code=grpc.error_code_of(span.grpc_status) or http.error_code_of(span.status),
         )
+
+
+def _protocol_of(span: Span) -> str | None:
+    if span.grpc_status is not None:
+        return grpc.Grpc.name
+    return None if span.status is None else http.Http.name
 
 
 def _begins_call(span: Span, above: Span) -> bool:

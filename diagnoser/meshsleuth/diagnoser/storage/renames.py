@@ -5,6 +5,7 @@ counted until then are moved to the new name whenever they are read.
 """
 
 from collections import defaultdict
+from typing import Any
 
 from redis.asyncio import Redis
 
@@ -61,12 +62,12 @@ class Renames:
                 record.operation = self.of(record.service, record.operation)
         return assemble(stored.root, stored.records)
 
-    def _in_key(self, key: Key) -> Key:
+    def _in_key(self, key: Any) -> Key:
         if key[0] == ROW:
             return (ROW, key[1], tuple(sorted({(s, self.of(s, op)) for s, op in key[2]})))
         if (at := _SERVICE_AT.get(key[0])) and key[at + 1]:
             return (*key[: at + 1], self.of(key[at], key[at + 1]), *key[at + 2 :])
-        return key
+        return tuple(key)
 
 
 async def read_renames(redis: Redis) -> Renames:

@@ -10,6 +10,7 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Final
 
@@ -147,3 +148,12 @@ async def summarise_next(redis: Redis, done_until: dict[int, int]) -> bool:
             done_until[width] = max(start + width, end - _USUAL_WINDOW_S)
             return True
     return False
+
+
+def as_moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+async def read_recent_counts(redis: Redis, length_s: float) -> Tally:
+    now_s = await store.now_s(redis)
+    return (await read_window(redis, now_s - length_s, now_s, now_s, histograms=False)).tally
