@@ -9,7 +9,7 @@ from meshsleuth.contracts.records import ABANDONED, CHECKED, OVERDUE
 from meshsleuth.diagnoser.baselines.learner import Learner
 from meshsleuth.diagnoser.baselines.slowdowns import slow_episode, slowdown
 from meshsleuth.diagnoser.counts.histograms import OWN, Series, Slice, time_bucket
-from meshsleuth.diagnoser.ranking.scoring import Question
+from meshsleuth.diagnoser.ranking.evidence import Question
 from tests.diagnoser.records import diagnosed, tree
 
 BAD = {"phase": "exception", "status": 500}
@@ -44,7 +44,10 @@ def test_a_slow_call_is_blamed_and_those_who_wait_for_it_are_not():
 
     (entry,) = ranking.ranking
     assert (ranking.status, entry.service, entry.symptom) == ("suspects", "quotes", "slow")
-    assert entry.why == "Own time went from 1 ms to 215 ms in 96% of 100 calls."
+    assert entry.why == (
+        "quotes GET / took 215 ms in 96% of 100 calls, not counting the time that it waited for "
+        "other services. It usually takes 1 ms."
+    )
     assert (len(entry.examples), entry.ochiai, entry.failed) == (3, 0, 0)
     assert (ranking.transactions.passed, ranking.transactions.failed) == (100, 0)
 
@@ -160,7 +163,7 @@ def test_a_check_that_fails_only_with_one_callee_leads_to_that_callee():
 
     first, second = ranking.ranking
     assert (first.service, first.symptom, first.explains) == ("quotes", "wrong_value", 20)
-    assert "in 20 of 20 sampled failures of web GET /, and in 0 of its 20 passes" in first.why
+    assert "called it in 20 of 20 sampled failures, and in 0 of 20 transactions" in first.why
     assert (second.service, second.role, len(first.examples)) == ("web", "bystander", 3)
 
 
@@ -183,9 +186,9 @@ def test_operations_that_always_run_together_are_a_group_unless_a_check_clears_o
 
 @pytest.mark.parametrize("failure", [BAD, WRONG], ids=["crash", "check"])
 @pytest.mark.parametrize("odd", [{"response_bytes": 4}, {"status": 404}], ids=["null", "refusal"])
-def test_an_odd_answer_is_traced_to_the_first_service_that_gave_it(failure, unusual):
+def test_an_odd_answer_is_traced_to_the_first_service_that_gave_it(failure, odd):
     usual = {"response_bytes": 40}
-    wrong = shop(quotes=usual | unusual, orders=usual | unusual, web=failure)
+    wrong = shop(quotes=usual | odd, orders=usual | odd, web=failure)
 
     ranking = ranked([wrong] * 5 + [shop(quotes=usual, orders=usual)] * 50)
 
@@ -300,7 +303,7 @@ def test_failures_add_up_when_a_transaction_has_several():
     ranking = ranked([asking("a")] * 8 + [asking("a", "b")] * 4 + [asking("c")] * 2)
 
     assert failures_in_words(ranking) == [(12, 18), (4, 18), (2, 18)]
-    assert "Some of the 14 failed transactions have several failures." in ranking.ranking[0].why
+    assert "Some of the 14 failed transactions failed in several places." in ranking.ranking[0].why
 
 
 def test_failures_add_up_when_one_hides_behind_another():
@@ -315,4 +318,4 @@ def test_failures_add_up_when_one_hides_behind_another():
 def test_a_share_is_not_rounded_to_none_or_all(failed, passed, share):
     (entry,) = ranked([tree("web", **BAD)] * failed + [tree("web")] * passed).ranking
 
-    assert f" {share} of its" in entry.why
+    assert f" transactions ({share})" in entry.why

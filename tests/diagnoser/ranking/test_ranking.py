@@ -1,7 +1,7 @@
 import pytest
 
 from meshsleuth.contracts.records import ABANDONED
-from meshsleuth.diagnoser.ranking.scoring import Question
+from meshsleuth.diagnoser.ranking.evidence import Question
 from tests.diagnoser.records import diagnosed, tree
 
 BAD = {"phase": "exception"}

@@ -18,7 +18,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.diagnoser.counts.tallies import tally_of
-from meshsleuth.diagnoser.ranking.scoring import Question
+from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.trace_files.diagnosis import diagnose_traces, read_traces
 from tests.support.harness import run_cli
 
@@ -157,7 +157,8 @@ def test_every_format_gives_the_same_ranking(judge, write):
 
     (entry,) = ranking.ranking
     assert (entry.service, entry.operation, entry.explains) == ("quotes", "GET /quotes/{id}", 4)
-    assert "Own time went from 2 ms to 197 ms in 100% of 36 calls" in entry.why
+    assert "took 197 ms in 100% of 36 calls" in entry.why
+    assert "It usually takes 2 ms." in entry.why
     assert ranking == judge(as_lines(incident), as_lines(visits()))
 
 
@@ -316,7 +317,7 @@ def test_without_a_baseline_the_files_own_start_serves(judge):
     ranking = judge(as_lines(visits(100)[:240] + visits(100, quotes_ms=200)[240:]))
 
     assert [entry.service for entry in ranking.ranking] == ["quotes"]
-    assert "With no baseline" in ranking.summary
+    assert "No --baseline" in ranking.summary
 
 
 def test_the_real_sdks_client_span_blames_a_service_that_sent_no_span(judge):

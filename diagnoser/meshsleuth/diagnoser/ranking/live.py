@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from redis.asyncio import Redis
 
+from meshsleuth.contracts.api.ranking import Ranking
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.baselines.store import read_baseline
-from meshsleuth.diagnoser.control.fleet import Fleet, read_fleet
+from meshsleuth.diagnoser.control.fleet import Fleet, ReportedStall, deepest_stalls, read_fleet
 from meshsleuth.diagnoser.counts.histograms import Slice
 from meshsleuth.diagnoser.counts.tallies import Component, profile_of
-from meshsleuth.diagnoser.ranking.detectors.stalls import ReportedStall, deepest
-from meshsleuth.diagnoser.ranking.report import Diagnosis, Ranking
+from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
+from meshsleuth.diagnoser.ranking.report import Diagnosis
 from meshsleuth.diagnoser.ranking.sampling import evenly, some_of_each
-from meshsleuth.diagnoser.ranking.scoring import Evidence, Question
 from meshsleuth.diagnoser.ranking.status import BlindSpots
 from meshsleuth.diagnoser.storage.kept_transactions import IndexEntry, read_index, read_transactions
 from meshsleuth.diagnoser.storage.windows import Window
@@ -36,8 +36,8 @@ async def diagnose_window(
     failed = await _transactions(redis, window, sample)
     fleet = await read_fleet(redis)
     stalls = fleet.stalls(window.start_s, window.end_s)
-    observed = Evidence(window.tally, profile, failed, baseline, chosen, slices, stalls)
-    diagnosis = await asyncio.to_thread(Diagnosis, observed, question)
+    evidence = Evidence(question, window.tally, profile, failed, baseline, chosen, slices, stalls)
+    diagnosis = await asyncio.to_thread(Diagnosis, evidence)
     passed = await _passes(redis, window, diagnosis.shown_by_passes()[:_SUSPECTS_WITH_PASSES])
     blind_spots = await _blind_spots(redis, window, fleet, stalls)
     return diagnosis.report(passed, (window.start_s, window.end_s), blind_spots=blind_spots)
@@ -57,7 +57,7 @@ async def _blind_spots(
         redis_problem=redis_problem,
         refusing_services=fleet.refusing_services(),
         unmatched_checks=fleet.unmatched_checks(),
-        open_calls=deepest(stalls),
+        open_calls=deepest_stalls(stalls),
     )
 
 

@@ -1,74 +1,29 @@
-"""A ranking with all that it rests on, as the API and `diagnose` give it."""
+"""Put a ranking together, with its totals and with what weakens it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Literal
+from itertools import islice
 
-from pydantic import BaseModel, Field
-
+from meshsleuth.contracts.api.ranking import (
+    BaselineUse,
+    Entry,
+    Member,
+    Quality,
+    Ranking,
+    Totals,
+)
 from meshsleuth.diagnoser.baselines.slowdowns import MIN_CALLS
 from meshsleuth.diagnoser.counts.histograms import OWN
-from meshsleuth.diagnoser.counts.tallies import LINK, LOST, SKIPPED, TOTAL, Component, Tally, select
-from meshsleuth.diagnoser.ranking.finding import By
-from meshsleuth.diagnoser.ranking.scoring import (
-    Entry,
-    Evidence,
-    Failures,
-    Method,
-    Question,
-    entries_of,
-    find_suspects,
-)
-from meshsleuth.diagnoser.ranking.status import BlindSpots, Status, assess
+from meshsleuth.diagnoser.counts.tallies import LINK, LOST, TOTAL, Component, Tally
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import MAX_GROUP, others_in
+from meshsleuth.diagnoser.ranking.scoring import Suspect, rank_suspects
+from meshsleuth.diagnoser.ranking.status import BlindSpots, assess
+from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
-
-class Totals(BaseModel):
-    passed: int
-    failed: int
-    masked: int
-    incomplete: int
-
-
-class Quality(BaseModel):
-    dropped_records: int
-    late_records: int
-    unreadable_batches: int
-    skipped_checks: int
-    unattached_exceptions: int = Field(description="Logged, but of no one request.")
-    inferred_link_share: float
-    silent_services: list[str]
-    ingest_lag_s: float
-    redis_problem: str | None = Field(description="Why Redis takes no new records.")
-    refused_connections: int = Field(description="Turned away by a sidecar with no descriptors.")
-    unmatched_checks: list[str] = Field(description="The subjects of checks that met no call.")
-    stalled_calls: int = Field(description="Still open after a long time, and so in no count.")
-    missing_parents: int = Field(0, description="This and the rest count defects of a file.")
-    duplicate_spans: int = 0
-    cycles: int = 0
-    skewed_spans: int = 0
-    unreadable_spans: int = 0
-    unreadable_lines: int = 0
-
-
-class BaselineUse(BaseModel):
-    source: Literal["learned", "chosen"]
-    coverage: float | None = Field(description="The share of calls whose time could be judged.")
-
-
-class Ranking(BaseModel):
-    status: Status
-    summary: str
-    method: Method
-    by: By
-    failures: Failures
-    start: datetime
-    end: datetime
-    transactions: Totals
-    quality: Quality
-    baseline: BaselineUse
-    ranking: list[Entry]
+_EXAMPLES = 3
+_NAMED = 3
 
 
 def totals_of(tally: Tally) -> Totals:
@@ -83,16 +38,15 @@ def totals_of(tally: Tally) -> Totals:
 class Diagnosis:
     """In two steps, because only the suspects say which passed transactions are worth reading."""
 
-    def __init__(self, observed: Evidence, question: Question) -> None:
-        self._observed = observed
-        self._question = question
-        self._listed = by_origin = find_suspects(observed, question)
-        if question.method != "origin":
-            by_origin = find_suspects(observed, replace(question, method="origin"))
-        self._culprits = [suspect for suspect in by_origin if suspect.role == "culprit"]
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._listed = by_origin = rank_suspects(evidence, evidence.question.method)
+        if evidence.question.method != "origin":
+            by_origin = rank_suspects(evidence, "origin")
+        self._culprits = [suspect for suspect in by_origin if suspect.finding.role == "culprit"]
 
     def shown_by_passes(self) -> list[Component]:
-        return [s.component for s in self._listed if s.symptom in ("slow", "early_return")]
+        return [one.finding.component for one in self._listed if one.finding.shows_in_passes]
 
     def report(
         self,
@@ -102,7 +56,8 @@ class Diagnosis:
         blind_spots: BlindSpots | None = None,
         defects: Mapping[str, int] | None = None,
     ) -> Ranking:
-        observed, question, tally = self._observed, self._question, self._observed.tally
+        evidence = self._evidence
+        question, tally = evidence.question, evidence.tally
         blind_spots = blind_spots or BlindSpots()
         status, summary = assess(tally, question, self._listed, self._culprits, blind_spots)
         inferred, carried = tally[LINK, "inferred"], tally[LINK, "header"]
@@ -119,7 +74,7 @@ class Diagnosis:
                 dropped_records=tally[LOST, "dropped"],
                 late_records=tally[LOST, "late"],
                 unreadable_batches=tally[LOST, "unreadable"],
-                skipped_checks=sum(count for _, count in select(tally, SKIPPED)),
+                skipped_checks=tally.skipped_checks(),
                 unattached_exceptions=tally[LOST, "unattached"],
                 inferred_link_share=inferred / (inferred + carried) if inferred else 0.0,
                 silent_services=list(blind_spots.silent_services),
@@ -130,16 +85,52 @@ class Diagnosis:
                 stalled_calls=sum(stall.calls for stall in blind_spots.open_calls),
                 **(defects or {}),
             ),
-            baseline=_baseline_use(observed),
-            ranking=entries_of(self._listed, tally, question, [*observed.failed, *passed]),
+            baseline=_baseline_use(evidence),
+            ranking=_entries(self._listed, evidence, [*evidence.failed, *passed]),
         )
 
 
-def _baseline_use(observed: Evidence) -> BaselineUse:
-    calls = {series: h.total() for series, h in observed.profile.items() if series.kind == OWN}
-    known = {series for series, h in observed.baseline.items() if h.total() >= MIN_CALLS}
+def _baseline_use(evidence: Evidence) -> BaselineUse:
+    calls = {series: h.total() for series, h in evidence.profile.items() if series.kind == OWN}
+    known = {series for series, h in evidence.baseline.items() if h.total() >= MIN_CALLS}
     judged = sum(count for series, count in calls.items() if series in known)
     return BaselineUse(
-        source="learned" if observed.chosen_baseline is None else "chosen",
+        source="learned" if evidence.chosen_baseline is None else "chosen",
         coverage=judged / sum(calls.values()) if calls else None,
     )
+
+
+def _entries(
+    suspects: Sequence[Suspect], evidence: Evidence, sample: Sequence[Assembled]
+) -> list[Entry]:
+    spectra, is_origin = evidence.spectra, evidence.question.method == "origin"
+    ranks: dict[tuple[bool, float], int] = {}
+    entries = []
+    for place, suspect in enumerate(suspects, start=1):
+        finding = suspect.finding
+        component, group = finding.component, others_in(finding.group, finding.component)
+        entries.append(
+            Entry(
+                rank=ranks.setdefault((finding.role == "culprit", suspect.score), place),
+                service=component[0],
+                operation=component[1],
+                score=suspect.score,
+                ochiai=spectra.ochiai(component),
+                failed=spectra[component].failed,
+                passed=spectra[component].passed,
+                why=suspect.why + _group_sentence(group),
+                examples=[t.trace for t in islice(filter(finding.shown_by, sample), _EXAMPLES)],
+                role=finding.role if is_origin else None,
+                symptom=finding.symptom if is_origin else None,
+                explains=suspect.explains if is_origin else None,
+                group=[Member(service=name, operation=operation) for name, operation in group],
+            )
+        )
+    return entries
+
+
+def _group_sentence(group: Sequence[Component]) -> str:
+    names = ", ".join(map(name_of, group[:_NAMED]))
+    if len(group) > _NAMED:
+        names += f" and {'at least ' if len(group) == MAX_GROUP else ''}{len(group) - _NAMED} more"
+    return f" The evidence points just as much to {names}." if group else ""

@@ -1,210 +1,112 @@
-"""Rank the components of a window by how likely each is to be at fault.
+"""Give each finding its score, and put the suspects in order. No other module does either.
 
-`ochiai` asks how alike "this component took part" and "the transaction failed" are. It cannot
-separate components that always run together, and knows nothing of time. `origin` merges what the
-analyses in `blame` find.
+A finding about failures scores by Ochiai's formula, over the failures that it is blamed for. Any
+other finding scores by its log-likelihood ratio, brought to the same scale from 0 to 1.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import islice
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from meshsleuth.diagnoser.counts.histograms import Profile, Slice
-from meshsleuth.diagnoser.counts.tallies import ORIGIN, ROW, Component, Tally, select
-from meshsleuth.diagnoser.ranking.detectors.early_returns import early_return_suspects
-from meshsleuth.diagnoser.ranking.detectors.failures import excuse_the_usual, failure_suspects
-from meshsleuth.diagnoser.ranking.detectors.slowness import slow_suspects
-from meshsleuth.diagnoser.ranking.detectors.stalls import ReportedStall, stall_suspects
-from meshsleuth.diagnoser.ranking.finding import (
-    MAX_GROUP,
-    By,
-    Role,
-    Suspect,
-    Symptom,
-    at_level,
-    name_of,
-    others_in,
-)
-from meshsleuth.diagnoser.ranking.ochiai import Spectra
-from meshsleuth.diagnoser.transactions.assembly import Assembled
+from meshsleuth.contracts.api.ranking import Method, Role
+from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.diagnoser.ranking.detectors.registry import DETECTORS
+from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
+from meshsleuth.diagnoser.ranking.finding import Discount, Finding
+from meshsleuth.diagnoser.ranking.ochiai_method import ochiai_findings
+from meshsleuth.diagnoser.ranking.spectra import Spectra
 
-type Method = Literal["origin", "ochiai"]
-type Failures = Literal["any", "visible"]
-
-EXAMPLES = 3
 MAX_HINTS = 10
+_HALF_SCORE_RATIO = 50
+"""The ratio that scores 0.5. A slowdown that only just raises an alarm then scores about 0.2."""
+_DIVISORS: dict[Discount | None, int] = {None: 1, "other_end_of_link": 4, "as_in_baseline": 100}
+"""Chosen only to keep an order: second place, and below everything that is new."""
+_BELOW_CULPRITS = 0.9
 _ROLES: Sequence[Role] = ("culprit", "bystander", "hint")
 
 
-@dataclass(frozen=True)
-class Question:
-    by: By = "operation"
-    method: Method = "origin"
-    failures: Failures = "any"
-    hints: bool = False
+@dataclass
+class Suspect:
+    """A component with its strongest finding, and what its other findings add."""
 
-    @property
-    def counted(self) -> tuple[str, ...]:
-        return ("failed", "masked") if self.failures == "any" else ("failed",)
-
-    def needs_rows(self, tally: Tally) -> bool:
-        """They tell Ochiai's twins, and which callees supply a wrong value."""
-        causes = {cause for *_, cause, _ in select(tally, ORIGIN)}
-        return "content" in causes or (self.method == "ochiai" and bool(causes))
-
-
-@dataclass(frozen=True)
-class Evidence:
-    tally: Tally
-    profile: Profile
-    failed: Sequence[Assembled] = ()
-    """A sample, newest first, with some of each origin."""
-    baseline: Profile = field(default_factory=dict)
-    chosen_baseline: Tally | None = None
-    """All counts of the baseline, if the user chose it."""
-    slices: Sequence[Slice] = ()
-    stalls: Sequence[ReportedStall] = ()
-
-
-@dataclass(frozen=True)
-class Member:
-    service: str
-    operation: str | None
-
-
-@dataclass(frozen=True)
-class Entry:
-    rank: int
-    service: str
-    operation: str | None
+    finding: Finding
     score: float
-    ochiai: float
-    failed: int
-    passed: int
     why: str
-    examples: list[str]
-    role: Role | None
-    symptom: Symptom | None
-    explains: int | None
-    group: list[Member]
+    explains: int
 
 
-def find_suspects(observed: Evidence, question: Question) -> list[Suspect]:
-    """Return them in the order of the ranking."""
-    spectra = Spectra(observed.tally, question.by, question.counted)
-    if question.method == "ochiai":
-        return sorted(_by_ochiai(spectra, observed.tally), key=lambda s: (-s.score, s.component))
-    window, baseline = observed.profile, observed.baseline
-    found = failure_suspects(spectra, observed.tally, observed.failed, window, baseline)
-    if observed.chosen_baseline is not None:
-        usual = Spectra(observed.chosen_baseline, question.by, question.counted)
-        excuse_the_usual(found, spectra, usual)
-    others = slow_suspects(window, observed.slices, baseline, question.by)
-    others += stall_suspects(observed.stalls, question.by)
-    if question.hints:
-        others += early_return_suspects(window, baseline, question.by)
-    found = _merged([*found, *(s for s in others if question.hints or s.role != "hint")])
-    _scale_below_culprits(found)
-    services = Spectra(observed.tally, "service", question.counted)
-    # Within a tie, the service that has least to do with passing transactions is listed first.
-    found.sort(
-        key=lambda s: (
-            s.role != "culprit",
-            (-s.score, -services.ochiai((s.component[0], None)), s.symptom != "failures"),
-            s.component,
+def rank_suspects(evidence: Evidence, method: Method) -> list[Suspect]:
+    if method == "ochiai":
+        suspects = [
+            Suspect(finding, _score(finding, evidence.spectra), finding.why, 0)
+            for finding in ochiai_findings(evidence)
+        ]
+        return sorted(suspects, key=lambda one: (-one.score, one.finding.component))
+    question = evidence.question
+    suspects = [one for detect in DETECTORS for one in _scored(detect(evidence), evidence.spectra)]
+    suspects = _merged(one for one in suspects if _is_wanted(one.finding, question))
+    _scale_below_culprits(suspects)
+    services = Spectra(evidence.tally, "service", question.counted)
+
+    def order(suspect: Suspect) -> tuple[bool, float, float, bool, Component]:
+        # Within a tie, the service that has least to do with passing transactions comes first.
+        finding = suspect.finding
+        service_score = services.ochiai((finding.component[0], None))
+        is_indirect = finding.symptom != "failures"
+        return (
+            finding.role != "culprit",
+            -suspect.score,
+            -service_score,
+            is_indirect,
+            finding.component,
         )
-    )
-    surplus = [id(suspect) for suspect in found if suspect.role == "hint"][MAX_HINTS:]
-    return [suspect for suspect in found if id(suspect) not in surplus]
+
+    suspects.sort(key=order)
+    surplus = {id(one) for one in [s for s in suspects if s.finding.role == "hint"][MAX_HINTS:]}
+    return [suspect for suspect in suspects if id(suspect) not in surplus]
 
 
-def entries_of(
-    suspects: Sequence[Suspect], tally: Tally, question: Question, sample: Sequence[Assembled]
-) -> list[Entry]:
-    spectra = Spectra(tally, question.by, question.counted)
-    is_origin = question.method == "origin"
-    ranks: dict[tuple[bool, float], int] = {}
-    return [
-        Entry(
-            ranks.setdefault((suspect.role == "culprit", suspect.score), place),
-            *suspect.component,
-            score=suspect.score,
-            ochiai=spectra.ochiai(suspect.component),
-            failed=spectra[suspect.component].failed,
-            passed=spectra[suspect.component].passed,
-            why=suspect.why + _group_words(suspect.group),
-            examples=[t.trace for t in islice(filter(suspect.shown_by, sample), EXAMPLES)],
-            role=suspect.role if is_origin else None,
-            symptom=suspect.symptom if is_origin else None,
-            explains=suspect.explains if is_origin else None,
-            group=[Member(*member) for member in suspect.group],
-        )
-        for place, suspect in enumerate(suspects, start=1)
-    ]
+def _is_wanted(finding: Finding, question: Question) -> bool:
+    """Real failures are always listed, even those that are only a hint."""
+    return question.hints or finding.role != "hint" or finding.blamed_failures is not None
 
 
-def _by_ochiai(spectra: Spectra, tally: Tally) -> Iterable[Suspect]:
-    twins = _twins(spectra, tally)
-    involved: dict[int, set[Component]] = {}
-
-    def took_part(component: Component, transaction: Assembled) -> bool:
-        if id(transaction) not in involved:
-            calls = transaction.calls.values() if transaction.outcome in spectra.counted else ()
-            involved[id(transaction)] = {
-                at_level(spectra.by, c.service, c.operation) for c in calls
-            }
-        return component in involved[id(transaction)]
-
-    for component, spectrum in list(spectra.items()):
-        if spectrum.involved:
-            why = (
-                f"Took part in {spectrum.failed:,} of {spectra.all_failed:,} failed transactions, "
-                f"and in {spectrum.passed:,} that passed."
-            )
-            shown_by = partial(took_part, component)
-            score, group = spectra.ochiai(component), twins.get(component, [])
-            yield Suspect(component, "failures", "culprit", score, why, shown_by, group=group)
+def _score(finding: Finding, spectra: Spectra) -> float:
+    if finding.blamed_failures is not None:
+        return spectra.ochiai(finding.component, finding.blamed_failures)
+    return finding.log_likelihood_ratio / (finding.log_likelihood_ratio + _HALF_SCORE_RATIO)
 
 
-def _twins(spectra: Spectra, tally: Tally) -> dict[Component, list[Component]]:
-    """Group the suspects that took part in exactly the same transactions."""
-    rows: dict[Component, set[int]] = defaultdict(set)
-    for number, (_, operations, _) in enumerate(select(tally, ROW)):
-        for service, operation in operations:
-            rows[service, operation if spectra.by == "operation" else None].add(number)
-    groups: dict[frozenset[int], list[Component]] = defaultdict(list)
-    for component in sorted(component for component in rows if spectra[component].failed):
-        groups[frozenset(rows[component])].append(component)
-    return {c: others_in(group, c) for group in groups.values() for c in group}
+def _scored(findings: Sequence[Finding], spectra: Spectra) -> Iterator[Suspect]:
+    """Suspects that are blamed for the same failures tie, at the best score among them."""
+    by_component = {finding.component: _score(finding, spectra) for finding in findings}
+    best_of_group: dict[int, float] = {}
+    for finding in findings:
+        score, group = _score(finding, spectra), finding.group
+        if group and finding.blamed_failures is not None:
+            if id(group) not in best_of_group:
+                best_of_group[id(group)] = max(by_component.get(member, 0) for member in group)
+            score = max(score, best_of_group[id(group)])
+        yield Suspect(finding, score / _DIVISORS[finding.discount], finding.why, finding.explains)
 
 
 def _merged(suspects: Iterable[Suspect]) -> list[Suspect]:
     """Give a component one entry: its strongest, with the reasons of all that are no weaker."""
     merged: dict[Component, Suspect] = {}
-    for suspect in sorted(suspects, key=lambda s: (_ROLES.index(s.role), -s.score)):
-        if (first := merged.get(suspect.component)) is None:
-            merged[suspect.component] = replace(suspect)
-        elif suspect.role == first.role and suspect.symptom != first.symptom:
+    for suspect in sorted(suspects, key=lambda s: (_ROLES.index(s.finding.role), -s.score)):
+        finding = suspect.finding
+        if (first := merged.setdefault(finding.component, suspect)) is suspect:
+            continue
+        if finding.role == first.finding.role and finding.symptom != first.finding.symptom:
             first.why += f" {suspect.why}"
             first.explains += suspect.explains
-        elif suspect.role == "hint" and suspect.score > first.score:
+        elif finding.role == "hint" and suspect.score > first.score:
             first.why, first.score = f"{first.why} {suspect.why}", suspect.score
     return list(merged.values())
 
 
 def _scale_below_culprits(suspects: Sequence[Suspect]) -> None:
     """Bystanders and hints rank below every culprit, and their scores must show that order."""
-    weakest = min((s.score for s in suspects if s.role == "culprit"), default=None)
+    weakest = min((s.score for s in suspects if s.finding.role == "culprit"), default=None)
     for suspect in suspects:
-        if weakest is not None and suspect.role != "culprit":
-            suspect.score *= weakest * 0.9
-
-
-def _group_words(group: Sequence[Component]) -> str:
-    names = ", ".join(map(name_of, group[:3]))
-    if len(group) > 3:
-        names += f" and {'at least ' if len(group) == MAX_GROUP else ''}{len(group) - 3} more"
-    return f" The evidence cannot tell it from {names}." if group else ""
+        if weakest is not None and suspect.finding.role != "culprit":
+            suspect.score *= weakest * _BELOW_CULPRITS

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from meshsleuth.contracts.api.ranking import Status
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.diagnoser.counts.tallies import LOST, TOTAL, Tally
-from meshsleuth.diagnoser.ranking.detectors.stalls import describe
-from meshsleuth.diagnoser.ranking.finding import Suspect, name_of
-from meshsleuth.diagnoser.ranking.scoring import Question
-
-type Status = Literal["suspects", "healthy", "no_data"]
+from meshsleuth.diagnoser.ranking.evidence import Question
+from meshsleuth.diagnoser.ranking.scoring import Suspect
+from meshsleuth.diagnoser.ranking.wording import describe_waits, name_of
 
 MAX_LAG_S = 10.0
+"""Well above the 6 s for which a partition has no owner when a diagnoser dies."""
 MAX_LOST_SHARE = 0.1
+"""A guess at how much can be missing before a failure could hide in it."""
 _NAMED = 3
 
 
@@ -54,30 +54,34 @@ def assess(
     if doubt := _doubt(tally, judged, blind_spots):
         return "no_data", doubt
     if failed:
-        return "healthy", f"{failed:,} of {judged:,} transactions failed, as in the baseline."
+        return (
+            "healthy",
+            f"{failed:,} of {judged:,} transactions failed, no more often than in the baseline.",
+        )
     summary = f"All {judged:,} transactions passed."
     if masked:
         summary = (
-            f"The entry call passed in all {judged:,} transactions. "
-            f"In {masked:,} of them, a call below it failed."
+            f"Users got a good answer in all {judged:,} transactions. "
+            f"In {masked:,} of them, a call between services failed and its caller coped."
         )
-    if any(suspect.role == "hint" for suspect in listed):
-        summary += " The hints are changes that raise no alarm."
+    if any(suspect.finding.role == "hint" for suspect in listed):
+        summary += " The hints below are changes that are too weak to raise an alarm."
     if unmatched := blind_spots.unmatched_checks:
         more = f" and {len(unmatched) - _NAMED} more" if len(unmatched) > _NAMED else ""
-        summary += f" The checks on {', '.join(unmatched[:_NAMED])}{more} have matched nothing."
+        summary += f" The checks on {', '.join(unmatched[:_NAMED])}{more} have matched no call."
     return "healthy", summary
 
 
 def _top_suspect(suspects: Sequence[Suspect], failed: int, judged: int) -> str:
-    first = [suspect for suspect in suspects if suspect.score == suspects[0].score]
+    first = [suspect.finding for suspect in suspects if suspect.score == suspects[0].score]
     who = f"The top suspect is {name_of(first[0].component)}"
-    what = f"{failed:,} of {judged:,} transactions failed"
-    if first[0].symptom == "slow":
-        what = f"it is slow, and {what if failed else f'all {judged:,} transactions passed'}"
-    elif first[0].symptom == "stalled":
-        what = f"its calls get no answer{f', and {what}' if failed else ''}"
-    return f"{who if len(first) == 1 else f'{len(first)} suspects tie'}: {what}."
+    who = who if len(first) == 1 else f"{len(first)} suspects tie for first place"
+    counts = f"{failed:,} of {judged:,} transactions failed."
+    if not first[0].headline:
+        return f"{who}: {counts}"
+    if not failed:
+        counts = f"All {judged:,} finished transactions passed." if judged else ""
+    return f"{who}: {first[0].headline}. {counts}".rstrip()
 
 
 def _own_troubles(tally: Tally, blind_spots: BlindSpots) -> list[str]:
@@ -98,23 +102,29 @@ def _own_troubles(tally: Tally, blind_spots: BlindSpots) -> list[str]:
 def _doubt(tally: Tally, judged: int, blind_spots: BlindSpots) -> str | None:
     """Say why a window with no culprit cannot be called healthy."""
     if silent := blind_spots.silent_services:
-        return f"No word from the sidecar of {', '.join(silent)}. Start it again."
+        return (
+            f"The sidecar of {', '.join(silent)} has stopped reporting, "
+            "so failures there would be missed. Start it again."
+        )
     if blind_spots.lag_s > MAX_LAG_S:
         return f"The diagnoser is {blind_spots.lag_s:.0f} s behind. Ask again shortly."
     if stalls := blind_spots.open_calls:
         return (
-            f"{describe(stalls)}, at {stalls[0].service} {stalls[0].operation}. Its usual time is "
-            "not known yet. A call with no answer fails at its deadline: ask again then."
+            f"{describe_waits(stalls, f'{stalls[0].service} {stalls[0].operation}')}. That may be "
+            "normal: its usual time is not known yet. Ask again after the calls' deadline."
         )
     if unreadable := tally[LOST, "unreadable"]:
-        return f"{unreadable:,} batches of records were unreadable. Run one version everywhere."
+        return (
+            f"{unreadable:,} batches of records could not be read. "
+            "Run the same version of meshsleuth everywhere."
+        )
     incomplete, dropped = tally[TOTAL, "incomplete"], tally[LOST, "dropped"]
     if incomplete + dropped > MAX_LOST_SHARE * judged:
         return (
-            f"Too much is missing to call it healthy: {incomplete:,} incomplete transactions "
+            f"Too much is missing to judge the stack: {incomplete:,} incomplete transactions "
             f"and {dropped:,} dropped records, against {judged:,} whole transactions."
         )
     if not judged:
         only = " Only background calls ran." if tally[TOTAL, "background"] else ""
-        return f"No transactions in this window.{only} Send traffic, or widen it."
+        return f"No transactions in this window.{only} Send traffic, or widen the window."
     return None

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
 
+from meshsleuth.contracts.api.ranking import Ranking
 from meshsleuth.diagnoser.baselines.learner import Learner
 from meshsleuth.diagnoser.counts.histograms import Profile, Slice
 from meshsleuth.diagnoser.counts.tallies import Tally, profile_of, tally_of
-from meshsleuth.diagnoser.ranking.report import Diagnosis, Ranking
+from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
+from meshsleuth.diagnoser.ranking.report import Diagnosis
 from meshsleuth.diagnoser.ranking.sampling import some_of_each
-from meshsleuth.diagnoser.ranking.scoring import Evidence, Question
 from meshsleuth.diagnoser.spans.calls import Converter
 from meshsleuth.diagnoser.spans.naming import SpanNamer
 from meshsleuth.diagnoser.spans.trees import tree_of
@@ -22,8 +23,8 @@ _READING_SHARE = 0.6
 """Of the work, for the progress bar."""
 _SLICES, _LEARNING_SLICES = 20, 10
 _NO_BASELINE = (
-    "With no baseline, times were compared with the file's own start, "
-    "so slowness that lasts throughout is missed."
+    "No --baseline was given, so times were compared with the start of this file. "
+    "A slowdown that lasts through the whole file cannot be seen."
 )
 
 
@@ -63,8 +64,8 @@ def diagnose_traces(traces: Traces, baseline: Tally | None, question: Question) 
         slices.append(Slice(part[0].at_s, part[-1].at_s, counts.histograms))
     failed = some_of_each([t for t in newest_first if t.verdict == "fail"], _kinds_of_failure)
     usual = _learned_from(parts[:_LEARNING_SLICES]) if baseline is None else profile_of(baseline)
-    observed = Evidence(tally, profile_of(tally), failed, usual, baseline, slices)
-    diagnosis = Diagnosis(observed, question)
+    evidence = Evidence(question, tally, profile_of(tally), failed, usual, baseline, slices)
+    diagnosis = Diagnosis(evidence)
     passed = [transaction for transaction in newest_first if transaction.verdict == "pass"]
     bounds_s = newest_first[-1].at_s, newest_first[0].at_s
     ranking = diagnosis.report(passed, bounds_s, defects=traces.defects)

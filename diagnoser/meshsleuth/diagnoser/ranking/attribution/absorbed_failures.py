@@ -1,26 +1,30 @@
-"""Keep a failure that its caller always absorbs from hiding the caller's own."""
+"""Keep a failure that its caller copes with from hiding the caller's own failure.
+
+If `web` usually answers well although `ads` fails, then `ads` does not explain a failure of `web`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from meshsleuth.diagnoser.counts.tallies import Operation
 from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     Attribution,
-    Operation,
     SampledFailure,
     operation_of,
 )
-from meshsleuth.diagnoser.ranking.finding import name_of
+from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 from meshsleuth.diagnoser.transactions.origins import origins_of
 
 _LEAST_ABSORBED = 3
 _LEAST_SHARE = 1 / 3
+"""Guesses: a caller has a fallback if it coped so often, and with this share of the failures."""
 
 type _Edge = tuple[Operation, Operation]
 
 
-def absorbed_failure_leads(
+def by_absorbed_failure(
     cases: Sequence[SampledFailure], sample: Sequence[Assembled]
 ) -> Iterator[Attribution]:
     absorbed = _absorbed_edges(sample)
@@ -38,7 +42,10 @@ def absorbed_failure_leads(
             if origin.id in above:
                 hidden[operation_of(origin), case.place].append(case)
     for (place, below), own in hidden.items():
-        why = f"{name_of(below)} fails in them too, but it gets by without that in other calls."
+        why = (
+            f"{name_of(below)} fails in those transactions too, but that is not the cause: "
+            f"{name_of(place)} copes with the same failure in other transactions."
+        )
         yield Attribution(own, [place], why)
 
 

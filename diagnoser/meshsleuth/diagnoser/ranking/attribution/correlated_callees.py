@@ -1,7 +1,7 @@
-"""Follow a failed check to the callee whose part in a transaction goes with the failure.
+"""If a check fails mostly when a certain service was called, blame that service.
 
-This is the spectrum, narrowed to the calls below the check, since only they can have supplied
-the value. A callee whose own answer passed a check is taken to be sound.
+This is Ochiai's formula, narrowed to the calls below the check, since only they can have supplied
+the wrong value. A callee whose own answer passed a check is taken to be sound.
 """
 
 import math
@@ -10,20 +10,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from meshsleuth.contracts.records import CHECKED
-from meshsleuth.diagnoser.counts.tallies import ROW, Tally, select
+from meshsleuth.diagnoser.counts.likelihood import rise_ratio
+from meshsleuth.diagnoser.counts.tallies import Operation, Tally
 from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     Attribution,
-    Operation,
     SampledFailure,
     operation_of,
     weight_of,
 )
-from meshsleuth.diagnoser.ranking.finding import name_of, rise
+from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.origins import cause_of
 
-_NEEDED_SURPRISE = 4.0
+# These were set with `benchmarks/mutants.py` in view.
+_NEEDED_RATIO = 4.0
 _MARGIN = 1.05
-_PASSED_ON = "Its answer was only passed on: the same refusal, or a body of the same length."
+"""A shared callee must fit the failures this much better than any of its callers does."""
+
+_PASSED_ON = (
+    "Its callers only passed its answer on: the same refusal, or a body of the same length."
+)
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,14 @@ class _Claim:
 
 class _Passes:
     def __init__(self, tally: Tally) -> None:
-        rows = select(tally, ROW)
-        self._rows = [(set(row), count) for outcome, row, count in rows if outcome == "passed"]
+        passed = (row for row in tally.rows() if row.outcome == "passed")
+        self._rows = [(set(row.operations), row.transactions) for row in passed]
 
     def involving(self, *operations: Operation) -> int:
         return sum(count for row, count in self._rows if row.issuperset(operations))
 
 
-def correlated_callee_leads(cases: Sequence[SampledFailure], tally: Tally) -> Iterator[Attribution]:
+def by_correlated_callee(cases: Sequence[SampledFailure], tally: Tally) -> Iterator[Attribution]:
     passes = _Passes(tally)
     suppliers = {case: _suppliers(case) for case in cases if cause_of(case.origin) == "content"}
     while claims := list(_claims(suppliers, passes)):
@@ -58,7 +63,7 @@ def correlated_callee_leads(cases: Sequence[SampledFailure], tally: Tally) -> It
         always = set.intersection(*(suppliers[case] for case in own)) - {place}
         passed = passes.involving(place)
         twins = [s for s in always if passes.involving(s) == passes.involving(s, place) == passed]
-        why = "Its answer goes into every one of them."
+        why = "It is called in every one of those transactions."
         if twins or any(case.place != place for case in own):
             yield Attribution(own, [place, *sorted(twins)], why if twins else _PASSED_ON)
 
@@ -84,16 +89,16 @@ def _claims(suppliers: dict[SampledFailure, set[Operation]], passes: _Passes) ->
         why = None
         for place, own in fed.items():
             beside, passed = passes.involving(place, supplier), passes.involving(place)
-            if rise(len(own), len(places[place]), beside, passed) >= _NEEDED_SURPRISE:
+            if rise_ratio(len(own), len(places[place]), beside, passed) >= _NEEDED_RATIO:
                 # Other callers may have no check, so their passes say nothing in its favour.
                 score = max(score, _likeness(own, beside))
                 why = (
-                    f"It was called in {len(own)} of {len(places[place])} sampled failures of "
-                    f"{name_of(place)}, and in {beside:,} of its {passed:,} passes."
+                    f"{name_of(place)} called it in {len(own)} of {len(places[place])} sampled "
+                    f"failures, and in {beside:,} of {passed:,} transactions that passed."
                 )
         rivals = (_likeness(places[place], passes.involving(place)) for place in fed)
         if why is None and len(fed) > 1 and score > _MARGIN * max(rivals):
-            why = f"It is what the failures at {len(fed)} operations have in common."
+            why = f"All {len(fed)} operations that fail have called it."
         if why:
             yield _Claim(supplier, cases, score, why)
 

@@ -1,4 +1,4 @@
-"""Sampled failures, and what a closer look at them can do to the counts."""
+"""A sampled failure, and an attribution: the claim that some of them have their cause elsewhere."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from meshsleuth.contracts.records import CHECKED, Call
-from meshsleuth.diagnoser.counts.tallies import ORIGIN, Tally, select
+from meshsleuth.diagnoser.counts.tallies import Component, Operation, Tally
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 from meshsleuth.diagnoser.transactions.origins import origins_of, reached_entry
-
-type Operation = tuple[str, str]
 
 _TINY = 4
 """Bodies such as `{}`, `ok` and `null` match by chance."""
@@ -79,11 +77,11 @@ def weight_of(cases: Iterable[SampledFailure]) -> int:
     return round(sum(case.weight for case in cases))
 
 
-def cases_in(
+def sampled_failures_in(
     sample: Sequence[Assembled], tally: Tally, counted: Collection[str]
 ) -> list[SampledFailure]:
-    totals: Counter[tuple[Operation, str]] = Counter()
-    for service, operation, outcome, _, count in select(tally, ORIGIN):
+    totals: Counter[tuple[Component, str]] = Counter()
+    for service, operation, outcome, _, count in tally.origins():
         totals[(service, operation), outcome] += count if outcome in counted else 0
     found = []
     for transaction in sample:

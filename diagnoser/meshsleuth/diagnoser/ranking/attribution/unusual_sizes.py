@@ -1,7 +1,7 @@
-"""Follow a wrong value to the first message that looked unusual.
+"""Blame a wrong value on the first service whose message had an unusual size or status.
 
 A wrong value often changes a message's length or status: `null` for an object, 0 for 4200, or a
-refusal. It then changes the messages that pass it on, so the first of them has the author.
+refusal. It then changes the messages that pass it on, so the first such message shows the author.
 """
 
 from collections import Counter, defaultdict
@@ -15,23 +15,27 @@ from meshsleuth.diagnoser.counts.histograms import (
     Profile,
     Series,
     answer_of,
-    question_of,
+    request_size_of,
 )
+from meshsleuth.diagnoser.counts.likelihood import log_likelihood_ratio
+from meshsleuth.diagnoser.counts.tallies import Operation
 from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     Attribution,
-    Operation,
     SampledFailure,
     operation_of,
     relayed_from,
 )
-from meshsleuth.diagnoser.ranking.finding import name_of, surprise
+from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 from meshsleuth.diagnoser.transactions.origins import cause_of
 
+# These were set with `benchmarks/mutants.py` in view.
 _RARE = 0.02
+"""A size or a status is unusual if at most this share of good messages has it."""
 _MIN_REFERENCE = 5
-_NEEDED_SURPRISE = 4.0
+_NEEDED_RATIO = 4.0
 _NEEDED_SHARE = 0.5
+"""Of the sampled failures that hold such a message at all."""
 _CHANCE_OF_A_REFUSAL = 0.1
 """Where no call has passed yet, to compare with."""
 
@@ -45,17 +49,21 @@ class _Unusual(NamedTuple):
     usual: Any
 
 
-def unusual_size_leads(
+def by_unusual_size(
     cases: Sequence[SampledFailure], window: Profile, baseline: Profile
 ) -> list[Attribution]:
     by_place: dict[Operation, list[SampledFailure]] = defaultdict(list)
     for case in cases:
         if cause_of(case.origin) in ("content", "exception"):
             by_place[case.place].append(case)
-    return [lead for own in by_place.values() for lead in _leads(own, window, baseline)]
+    return [
+        attribution
+        for own in by_place.values()
+        for attribution in _attributions(own, window, baseline)
+    ]
 
 
-def _leads(
+def _attributions(
     cases: Sequence[SampledFailure], window: Profile, baseline: Profile
 ) -> Iterator[Attribution]:
     unusual: dict[SampledFailure, dict[Series, _Unusual]] = {case: {} for case in cases}
@@ -74,7 +82,7 @@ def _leads(
     def is_telling(message: _Unusual) -> bool:
         series = message.series
         chance = min(0.99, message.chance * sent[series] / present[series])
-        significant = surprise(hits[series], present[series], chance) >= _NEEDED_SURPRISE
+        significant = log_likelihood_ratio(hits[series], present[series], chance) >= _NEEDED_RATIO
         return significant and hits[series] >= _NEEDED_SHARE * present[series]
 
     accused: dict[Operation | None, list[tuple[SampledFailure, _Unusual]]] = defaultdict(list)
@@ -83,8 +91,10 @@ def _leads(
             accused[first.author].append((case, first))
     for author, found_in in accused.items():
         if author:
-            why = f"{_describe(found_in[0][1])} in {len(found_in)} of {len(cases)} sampled failures"
-            yield Attribution([case for case, _ in found_in], [author], f"{why}.")
+            why = (
+                f"In {len(found_in)} of {len(cases)} sampled failures, {_describe(found_in[0][1])}."
+            )
+            yield Attribution([case for case, _ in found_in], [author], why)
 
 
 def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, Any]]:
@@ -108,7 +118,7 @@ def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, 
             return
         if not finished and is_content and call.request_bytes:
             parent = transaction.calls.get(call.parent or "")
-            yield (operation_of(parent) if parent else None), *question_of(call)
+            yield (operation_of(parent) if parent else None), *request_size_of(call)
 
 
 def _walk(transaction: Assembled, top: Call) -> Iterator[tuple[Call, bool]]:
@@ -156,8 +166,8 @@ def _describe(message: _Unusual) -> str:
     series, value, usual = message.series, message.value, message.usual
     if series.kind != ANSWER:
         callee = name_of((series.service, series.operation))
-        return f"It sent {callee} about {value:,} bytes, where {usual:,} are usual,"
+        return f"it sent {callee} a request of about {value:,} bytes, where {usual:,} is usual"
     if usual is None or usual[0] != value[0] or None in (usual[1], value[1]):
-        instead = f", not its usual {usual[0]}," if usual and usual[0] != value[0] else ""
-        return f"It answered with status {value[0]}{instead}"
-    return f"Its answer had about {value[1]:,} bytes, where {usual[1]:,} are usual,"
+        instead = f" instead of its usual {usual[0]}" if usual and usual[0] != value[0] else ""
+        return f"it answered with status {value[0]}{instead}"
+    return f"its answer had about {value[1]:,} bytes, where {usual[1]:,} is usual"

@@ -11,22 +11,32 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from meshsleuth.common.percentages import percent
-from meshsleuth.diagnoser.counts.histograms import PATH, Histogram, Profile, Series, measures_of
+from meshsleuth.diagnoser.counts.histograms import (
+    PATH,
+    Histogram,
+    Path,
+    Series,
+    measures_of,
+)
+from meshsleuth.diagnoser.counts.likelihood import rise_ratio
 from meshsleuth.diagnoser.counts.tallies import Component
-from meshsleuth.diagnoser.ranking.finding import By, Suspect, at_level, name_of, rise, score_of
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
-type Path = tuple[tuple[str, str], ...]
-
-_LEAST_SURPRISE = 2.0
-_CLEAR_SURPRISE = 6.0
+_LEAST_RATIO = 2.0
+"""Weak evidence is enough for a hint: chance gives this much about once in 40 tries."""
+_CLEAR_RATIO = 6.0
 """From here on a sign counts as one more witness against a callee."""
 _USUAL_SHARE = 0.02
+"""A path that fewer calls take is no reference for what an operation usually does."""
 _OWN, _LAST_CALLED, _NOT_REACHED = 1.0, 0.9, 0.6
+"""How much a sign weighs against each. Set with `benchmarks/incidents.py` in view."""
 _LEAD_INS = {
-    _OWN: "It returns early:",
-    _LAST_CALLED: "Its caller gives up after it:",
-    _NOT_REACHED: "It is no longer reached:",
+    _OWN: "{} returns early.",
+    _LAST_CALLED: "The caller of {} gives up after calling it.",
+    _NOT_REACHED: "{} is no longer called as usual.",
 }
 
 
@@ -35,7 +45,7 @@ class _Sign:
     series: Series
     path: Path
     skipped: tuple[str, str]
-    surprise: float
+    log_likelihood_ratio: float
     figures: str
 
     def charges(self) -> Iterator[tuple[tuple[str, str], float]]:
@@ -45,44 +55,58 @@ class _Sign:
         yield (self.series.service, self.series.operation), _OWN
 
     def describe(self) -> str:
-        after = f"after {name_of(self.path[-1])}" if self.path else "at once"
+        after = f"after calling {name_of(self.path[-1])}" if self.path else "at once"
         return (
-            f"{self.series.service} {self.series.operation} ended {after}, "
-            f"without calling {name_of(self.skipped)}, {self.figures}."
+            f"{self.series.service} {self.series.operation} ended {after} and never called "
+            f"{name_of(self.skipped)}. {self.figures}."
         )
 
     def shown_by(self, transaction: Assembled) -> bool:
         return (self.series, self.path) in measures_of(transaction)
 
 
-def early_return_suspects(window: Profile, baseline: Profile, by: By) -> list[Suspect]:
+def detect(evidence: Evidence) -> list[Finding]:
+    question, baseline = evidence.question, evidence.baseline
+    if not question.hints:
+        return []
     signs = [
         sign
-        for series, paths in window.items()
+        for series, paths in evidence.profile.items()
         if series.kind == PATH and series in baseline
         for sign in _signs(series, paths, baseline[series])
     ]
     charged: dict[Component, dict[_Sign, float]] = defaultdict(dict)
-    for sign in sorted(signs, key=lambda sign: -sign.surprise):
+    for sign in sorted(signs, key=lambda sign: -sign.log_likelihood_ratio):
         for callee, weight in sign.charges():
-            charged[at_level(by, *callee)][sign] = weight
+            charged[question.component(*callee)][sign] = weight
     votes = {component: _votes(own) for component, own in charged.items()}
-    suspects = []
+    findings = []
     for component, own in charged.items():
         clearest = next(iter(own))
-        rivals = [at_level(by, *callee) for callee, _ in clearest.charges()]
-        evidence = clearest.surprise * votes[component] / max(votes[rival] for rival in rivals)
-        why, score = f"{_LEAD_INS[own[clearest]]} {clearest.describe()}", score_of(evidence)
-        suspects.append(Suspect(component, "early_return", "hint", score, why, clearest.shown_by))
-    return suspects
+        rivals = [question.component(*callee) for callee, _ in clearest.charges()]
+        most_votes = max(votes[rival] for rival in rivals)
+        findings.append(
+            Finding(
+                component,
+                "early_return",
+                "hint",
+                f"{_LEAD_INS[own[clearest]].format(name_of(component))} {clearest.describe()}",
+                log_likelihood_ratio=clearest.log_likelihood_ratio * votes[component] / most_votes,
+                shown_by=clearest.shown_by,
+                shows_in_passes=True,
+            )
+        )
+    return findings
 
 
 def _votes(charges: dict[_Sign, float]) -> float:
     """Each service is one witness, and a busy one counts for little more than a quiet one."""
     witnesses: dict[str, float] = {}
     for sign, weight in charges.items():
-        if sign.surprise >= _CLEAR_SURPRISE or not witnesses:
-            witnesses.setdefault(sign.series.service, weight * math.log1p(sign.surprise))
+        if sign.log_likelihood_ratio >= _CLEAR_RATIO or not witnesses:
+            witnesses.setdefault(
+                sign.series.service, weight * math.log1p(sign.log_likelihood_ratio)
+            )
     return sum(witnesses.values())
 
 
@@ -95,11 +119,11 @@ def _signs(series: Series, paths: Histogram, usual: Histogram) -> Iterator[_Sign
         seen[frozenset(path)] += count
     for path, count in paths.items():
         before = seen[frozenset(path)]
-        evidence = rise(count, calls, before, usual_calls)
+        ratio = rise_ratio(count, calls, before, usual_calls)
         longer = [whole for whole in common if set(path) < set(whole)]
-        if longer and evidence >= _LEAST_SURPRISE:
+        if longer and ratio >= _LEAST_RATIO:
             whole = next((whole for whole in longer if whole[: len(path)] == path), longer[0])
             skipped = next(callee for callee in whole if callee not in path)
             usual_share = percent(before / usual_calls)
-            figures = f"in {count:,} of {calls:,} calls, against {usual_share} before"
-            yield _Sign(series, path, skipped, evidence, figures)
+            figures = f"That happened in {count:,} of {calls:,} calls, where {usual_share} is usual"
+            yield _Sign(series, path, skipped, ratio, figures)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from meshsleuth.common.percentages import percent
+from meshsleuth.contracts.api.ranking import By, Role
 from meshsleuth.contracts.naming.spelling import OTHER_OPERATION
 from meshsleuth.diagnoser.baselines.slowdowns import MIN_CALLS, Slowdown, slow_episode, slowdown
 from meshsleuth.diagnoser.counts.histograms import (
@@ -24,15 +25,20 @@ from meshsleuth.diagnoser.counts.histograms import (
     measures_of,
 )
 from meshsleuth.diagnoser.counts.tallies import Component
-from meshsleuth.diagnoser.ranking.finding import By, Role, Suspect, in_ms, name_of, score_of
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.wording import in_ms
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
+# These were set with `benchmarks/incidents.py` and `benchmarks/fault_pairs.py` in view.
 _CALLER_WEIGHT = 0.9
-_LEAST_SURPRISE = 2.0
+"""Where a slow link speaks equally against both ends, the callee comes first."""
+_LEAST_RATIO = 2.0
+"""Weak evidence is enough for a hint: chance gives this much about once in 40 tries."""
 _THROUGHOUT = 0.75
+"""With this share of a window's calls slow, there is no need to look for a shorter episode."""
 _ALIKE = 0.75
 """The other end of a link cannot be ruled out if it would explain this share as much."""
-_SECOND_PLACE = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,22 +49,25 @@ class _Sign:
 
     @property
     def weight(self) -> float:
-        return float(self.slowdown.surprise * self.slowdown.share**0.5)
+        return float(self.slowdown.log_likelihood_ratio * self.slowdown.share**0.5)
 
     def ends(self) -> set[str]:
         return {self.series.service, self.series.caller or self.series.service}
 
     def describe(self) -> str:
         series, found = self.series, self.slowdown
-        callee = f"{series.service} {series.operation}"
-        what = f"Own time of {callee}"
-        if series.kind == GAP:
-            what = f"Time between {series.caller} and {callee}"
+        callee, slow = f"{series.service} {series.operation}", in_ms(found.slow_ms)
         times = (f"{datetime.fromtimestamp(s, UTC):%H:%M:%S}" for s in self.episode_s or ())
         when = f" between {' and '.join(times)} UTC" if self.episode_s else ""
+        calls = f"{percent(found.share)} of {found.calls:,} calls{when}"
+        if series.kind == GAP:
+            return (
+                f"{calls} from {series.caller} to {callee} lost {slow} on the way, in the network "
+                f"or in a queue. They usually lose {in_ms(found.usual_ms)}."
+            )
         return (
-            f"{what} went from {in_ms(found.usual_ms)} to {in_ms(found.slow_ms)} "
-            f"in {percent(found.share)} of {found.calls:,} calls{when}."
+            f"{callee} took {slow} in {calls}, not counting the time that it waited for other "
+            f"services. It usually takes {in_ms(found.usual_ms)}."
         )
 
     def shown_by(self, transaction: Assembled) -> bool:
@@ -66,33 +75,32 @@ class _Sign:
         return any(s == self.series and value > limit for s, value in measures_of(transaction))
 
 
-def slow_suspects(
-    window: Profile, slices: Sequence[Slice], baseline: Profile, by: By
-) -> list[Suspect]:
-    signs = list(_signs(window, slices, baseline))
+def detect(evidence: Evidence) -> list[Finding]:
+    window, baseline, by = evidence.profile, evidence.baseline, evidence.question.by
+    signs = list(_signs(window, evidence.slices, baseline))
     breadth = _Breadth(window, baseline, signs)
-    suspects = []
+    findings = []
     while signs:
         ends = sorted({end for sign in signs for end in sign.ends()})
         culprit = max(ends, key=lambda service: breadth.charge(service, signs))
         explained = [sign for sign in signs if culprit in sign.ends()]
         signs = [sign for sign in signs if culprit not in sign.ends()]
         alarming = any(sign.slowdown.alarming for sign in explained)
-        found = _suspects(culprit, explained, breadth, window, by, "culprit")
+        found = _findings(culprit, explained, breadth, window, by, "culprit")
         others = sorted({end for sign in explained for end in sign.ends()} - {culprit})
         for other in others:
             shared = [sign for sign in explained if other in sign.ends()]
             alike = breadth.charge(other, shared) >= _ALIKE * breadth.charge(culprit, explained)
             if alike or not alarming:
-                rivals = _suspects(other, shared, breadth, window, by, "bystander")
+                rivals = _findings(other, shared, breadth, window, by, "bystander")
                 for rival in rivals:
-                    rival.score *= 1 if alike else _SECOND_PLACE
+                    rival.discount = None if alike else "other_end_of_link"
                 if alike:
-                    found[0].group.append(rivals[0].component)
-                    rivals[0].group.append(found[0].component)
-                suspects += rivals
-        suspects += found
-    return suspects
+                    found[0].group = [*found[0].group, rivals[0].component]
+                    rivals[0].group = [found[0].component]
+                findings += rivals
+        findings += found
+    return findings
 
 
 def _signs(window: Profile, slices: Sequence[Slice], baseline: Profile) -> Iterator[_Sign]:
@@ -104,7 +112,7 @@ def _signs(window: Profile, slices: Sequence[Slice], baseline: Profile) -> Itera
                 found := slow_episode(series, window[series], slices, baseline[series])
             ):
                 yield _Sign(series, *found)
-            elif whole and whole.surprise >= _LEAST_SURPRISE:
+            elif whole and whole.log_likelihood_ratio >= _LEAST_RATIO:
                 yield _Sign(series, whole)
 
 
@@ -137,21 +145,23 @@ class _Breadth:
         return sign.weight * alike * (1.0 if inward else _CALLER_WEIGHT)
 
 
-def _suspects(
+def _findings(
     service: str, signs: Sequence[_Sign], breadth: _Breadth, window: Profile, by: By, role: Role
-) -> list[Suspect]:
+) -> list[Finding]:
     places: dict[Component, list[_Sign]] = defaultdict(list)
     for sign in sorted(signs, key=lambda sign: (not sign.slowdown.alarming, -sign.weight)):
         operation = _operation_at(service, sign.series, window) if by == "operation" else None
         places[service, operation].append(sign)
     return [
-        Suspect(
+        Finding(
             component,
             "slow",
             role if own[0].slowdown.alarming else "hint",
-            score_of(breadth.charge(service, own)),
-            _why(component, own),
-            own[0].shown_by,
+            _why(own),
+            log_likelihood_ratio=breadth.charge(service, own),
+            headline="it is slow",
+            shown_by=own[0].shown_by,
+            shows_in_passes=True,
         )
         for component, own in places.items()
     ]
@@ -169,7 +179,7 @@ def _operation_at(service: str, series: Series, window: Profile) -> str:
     return uses.most_common(1)[0][0] if uses else OTHER_OPERATION
 
 
-def _why(component: Component, signs: Sequence[_Sign]) -> str:
-    first = signs[0].describe().replace(f" of {name_of(component)} went", " went")
+def _why(signs: Sequence[_Sign]) -> str:
     more = sum(sign.slowdown.alarming for sign in signs[1:])
-    return first + (f" {more} more of its links and operations slowed too." if more else "")
+    others = f" {more} more of the suspect's links and operations became slow too." if more else ""
+    return signs[0].describe() + others

@@ -1,12 +1,16 @@
-"""Each component's part in the failures, and Ochiai's formula."""
+"""Count each component's part in passed and failed transactions, and apply Ochiai's formula.
+
+The formula asks how alike "this component took part" and "the transaction failed" are. It cannot
+separate components that always run together, and knows nothing of time.
+"""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from meshsleuth.diagnoser.counts.tallies import INVOLVED, ORIGIN, TOTAL, Component, Tally, select
-from meshsleuth.diagnoser.ranking.finding import By
+from meshsleuth.contracts.api.ranking import By
+from meshsleuth.diagnoser.counts.tallies import TOTAL, Component, Tally
 
 
 @dataclass
@@ -28,13 +32,13 @@ class Spectra(defaultdict[Component, Spectrum]):
         self.by = by
         self.counted = counted
         self.all_failed = sum(tally[TOTAL, outcome] for outcome in counted)
-        for service, operation, outcome, count in select(tally, INVOLVED):
+        for service, operation, outcome, count in tally.involvements():
             if (operation is None) == (by == "service"):
                 if outcome in counted:
                     self[service, operation].failed += count
                 else:
                     self[service, operation].passed += count
-        for service, operation, outcome, cause, count in select(tally, ORIGIN):
+        for service, operation, outcome, cause, count in tally.origins():
             if (operation is None) == (by == "service") and outcome in counted:
                 self[service, operation].started[cause] += count
 

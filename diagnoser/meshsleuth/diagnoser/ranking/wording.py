@@ -1,0 +1,27 @@
+"""Spell components, times and counts in the sentences of a ranking."""
+
+from collections.abc import Sequence
+
+from meshsleuth.contracts.fleet.heartbeats import Stall
+from meshsleuth.diagnoser.counts.tallies import Component
+
+
+def name_of(component: Component) -> str:
+    return " ".join(filter(None, component))
+
+
+def in_ms(milliseconds: float) -> str:
+    return f"{milliseconds:,.0f} ms" if milliseconds >= 10 else f"{milliseconds:.2g} ms"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def describe_waits(stalls: Sequence[Stall], callee: str) -> str:
+    calls, longest_s = sum(s.calls for s in stalls), max(s.longest_s for s in stalls)
+    if calls == 1:
+        return f"1 call to {callee} has been waiting for an answer for {longest_s:.0f} s"
+    return (
+        f"{calls:,} calls to {callee} have been waiting for an answer for up to {longest_s:.0f} s"
+    )
