@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshsleuth.contracts.records import DETACHED, Amendment
-from meshsleuth.diagnoser.counts.tallies import EDGE, LOST, TOTAL, Tally, select
+from meshsleuth.diagnoser.counts.tallies import EDGE, LOST, TOTAL, Tally
 from meshsleuth.diagnoser.ingest import assembler as limits
-from meshsleuth.diagnoser.ingest.assembler import Assembler, Journal
+from meshsleuth.diagnoser.ingest.assembler import Assembler
+from meshsleuth.diagnoser.ingest.changes import Journal
+from meshsleuth.diagnoser.ingest.open_transactions import MAX_RECORDS
 from tests.diagnoser.records import records_of, tree
 
 CHAIN = tree("web", tree("orders", tree("quotes")), tree("config"))
@@ -34,7 +36,7 @@ class Rig:
         self.journals.append(Journal(self.commits, self.now_s, changes.transactions, changes.early))
         oldest_s = self.assembler.oldest_needed_s(self.now_s)
         self.journals = [journal for journal in self.journals if journal.at_s >= oldest_s]
-        return dict(select(self.tally, TOTAL))
+        return {key[1]: n for key, n in self.tally.items() if key[0] == TOTAL and n > 0}
 
     def crash(self):
         self.assembler = Assembler()
@@ -95,7 +97,7 @@ def test_a_call_that_outlives_its_closed_transaction_is_late_not_a_new_one():
 
 def test_a_transaction_past_the_size_cap_is_never_a_pass():
     rig = Rig()
-    rig.step(*records_of(tree("web", *[tree("db")] * limits.MAX_RECORDS)))
+    rig.step(*records_of(tree("web", *[tree("db")] * MAX_RECORDS)))
     assert rig.step(after_s=10) == {"incomplete": 1}
 
 
@@ -153,7 +155,7 @@ def test_an_exception_fails_the_request_that_it_names_among_those_of_one_trace(c
             rig.crash()
 
     assert rig.step(after_s=10) == {"passed": 1, "failed": 1}
-    results = {caller: result for caller, *_, result, _ in select(rig.tally, EDGE)}
+    results = {edge.caller: edge.result for edge in rig.tally.edges()}
     assert results == {"the first": "fail", None: "pass"}
 
 

@@ -14,7 +14,7 @@ from meshsleuth.contracts.redis.errors import explain
 from meshsleuth.contracts.redis.keys import PARTITIONS
 from meshsleuth.diagnoser.baselines.learner import Learner
 from meshsleuth.diagnoser.baselines.store import learn_next
-from meshsleuth.diagnoser.ingest.assembler import Counted
+from meshsleuth.diagnoser.ingest.changes import Counted
 from meshsleuth.diagnoser.ingest.partition import FencedOutError, Partition
 from meshsleuth.diagnoser.ingest.partition_assignment import BEAT_S, claim_share, give_up_share
 from meshsleuth.diagnoser.storage.windows import summarise_next

@@ -18,7 +18,8 @@ from meshsleuth.contracts.records import FORMAT, Alias, Amendment, Sample, decod
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser.counts.tallies import Tally
-from meshsleuth.diagnoser.ingest.assembler import Assembler, Changes, Counted, Journal
+from meshsleuth.diagnoser.ingest.assembler import Assembler
+from meshsleuth.diagnoser.ingest.changes import Changes, Counted, Journal
 from meshsleuth.diagnoser.ingest.retention import Command, Retention
 from meshsleuth.diagnoser.storage import bucket_format, metric_series
 from meshsleuth.diagnoser.storage.kept_transactions import BYTES_KEPT

@@ -7,7 +7,7 @@ from itertools import batched, chain
 import msgspec
 
 from meshsleuth.contracts.redis.keys import PartitionKeys
-from meshsleuth.diagnoser.ingest.assembler import Counted
+from meshsleuth.diagnoser.ingest.changes import Counted
 from meshsleuth.diagnoser.storage.kept_transactions import (
     BYTES_KEPT,
     category_of,
