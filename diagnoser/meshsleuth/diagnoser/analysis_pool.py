@@ -1,62 +1,63 @@
-"""Run analyses in a process of their own, so that a heavy one never holds up ingest or the API.
-
-The process ends when its input closes, so it cannot outlive a diagnoser that is killed.
-"""
+"""Run impact and aging analyses in another process, so that they never hold up ingest."""
 
 import asyncio
+import multiprocessing
 import os
-import pickle
 import pkgutil
-import sys
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-_LENGTH_BYTES = 8
+_NICENESS = 10
 
 
 class AnalysisPool:
     def __init__(self) -> None:
-        self._process: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
+        self._pool: ProcessPoolExecutor | None = None
 
     async def run(self, function: str, *arguments: object) -> Any:
         """Call `MODULE:FUNCTION` over there. It is named, since importing it would load numpy."""
-        async with self._turn:
-            process, self._process = self._process, None
-            if process is None or process.returncode is not None:
-                process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-m", __name__),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                    start_new_session=True,
-                )
-            assert process.stdin
-            assert process.stdout
-            process.stdin.write(pickle.dumps((function, arguments)))
-            length = int.from_bytes(await process.stdout.readexactly(_LENGTH_BYTES))
-            result = pickle.loads(await process.stdout.readexactly(length))
-            # Kept only now, so that an answer nobody waited for is never taken for the next.
-            self._process = process
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-
-def _serve() -> None:
-    os.nice(10)
-    while True:
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            return
+            return await self._submit(function, arguments)
+        except BrokenProcessPool:
+            # Its process was killed, perhaps for its memory and long ago. Try one more.
+            return await self._submit(function, arguments)
+
+    def close(self) -> None:
+        """End its process, which would otherwise hold up our exit until its analysis is done."""
+        if self._pool:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+            for process in multiprocessing.active_children():
+                process.kill()
+
+    async def _submit(self, function: str, arguments: tuple[object, ...]) -> Any:
+        # A fork would copy the event loop and its sockets.
+        pool = self._pool = self._pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), _prepare_process
+        )
         try:
-            result = pkgutil.resolve_name(function)(*arguments)
-        except Exception as error:
-            result = error
-        answer = pickle.dumps(result)
-        sys.stdout.buffer.write(len(answer).to_bytes(_LENGTH_BYTES) + answer)
-        sys.stdout.buffer.flush()
+            return await asyncio.wrap_future(pool.submit(_call, function, arguments))
+        except BrokenProcessPool:
+            self._pool = None if self._pool is pool else self._pool
+            raise
 
 
-if __name__ == "__main__":
-    _serve()
+def _call(function: str, arguments: tuple[object, ...]) -> object:
+    return pkgutil.resolve_name(function)(*arguments)
+
+
+def _prepare_process() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.nice(_NICENESS)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the diagnoser.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """A pool's process would otherwise outlive a diagnoser that is killed."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(0)

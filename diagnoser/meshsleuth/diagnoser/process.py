@@ -26,6 +26,7 @@ from meshsleuth.contracts.redis import keys, store
 from meshsleuth.contracts.redis.errors import explain, public_url
 from meshsleuth.diagnoser.api.app import make_app, make_intake_app
 from meshsleuth.diagnoser.api.routes.telemetry import GAUGES, INTAKE
+from meshsleuth.diagnoser.api.state import ANALYSIS_POOL
 from meshsleuth.diagnoser.export.destinations import protocol_for
 from meshsleuth.diagnoser.export.gauges import Gauges
 from meshsleuth.diagnoser.ingest.consumer import Consumer
@@ -64,6 +65,7 @@ async def _serve(settings: Settings) -> None:
             gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
             logger.info("The diagnoser answers at http://%s.", settings.listen)
             await _until_stopped(work)
+        app[ANALYSIS_POOL].close()
 
 
 def run_intake(redis_url: str, http: Address, grpc: Address) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import theilslopes
 
 from meshsleuth.contracts.run_files import ServiceTrace
 
@@ -34,9 +35,7 @@ class Curve:
     def sen_slope(self) -> float:
         """The median slope over all pairs of points, which spikes cannot move."""
         every = -(-len(self.values) // _MAX_POINTS)
-        x, y = self.progress[::every], self.values[::every]
-        first, second = np.triu_indices(len(x), 1)
-        return float(np.median((y[second] - y[first]) / (x[second] - x[first])))
+        return float(theilslopes(self.values[::every], self.progress[::every]).slope)
 
     def net_slope(self) -> float:
         """From end to end. A count that rises in rare steps has a median slope of zero."""

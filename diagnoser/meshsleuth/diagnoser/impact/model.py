@@ -17,6 +17,7 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
 
 type Array = NDArray[np.float64]
@@ -64,10 +65,12 @@ class Prediction:
     def quantile(self, share: float) -> float:
         own = self.centres + self.deviations * stdtrit(self.freedom, share)
         low, high = float(own.min()), float(own.max())
-        for _ in range(60):
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.below(middle) < share else (low, middle)
-        return low
+        # The answer lies between the components' own quantiles, but rounding may put it on one.
+        if self.below(low) >= share:
+            return low
+        if self.below(high) <= share:
+            return high
+        return float(brentq(lambda x: self.below(x) - share, low, high, xtol=1e-12 * (high - low)))
 
     def widened(self, factor: float, variance: float, least: float) -> "Prediction":
         deviations = np.maximum(np.sqrt((factor * self.deviations) ** 2 + variance), least)
@@ -120,13 +123,13 @@ class Model:
             if is_known:
                 to_level, to_lag = p_level + _INTO_VALUE * p_both, p_both + _INTO_VALUE * p_lag
                 variance = to_level + _INTO_VALUE * to_lag + _NOISE
-                surprise = row - level - _INTO_VALUE[:, None] * lag
+                log_likelihood_ratio = row - level - _INTO_VALUE[:, None] * lag
                 gain_level, gain_lag = to_level / variance, to_lag / variance
-                level = level + gain_level[:, None] * surprise
-                lag = lag + gain_lag[:, None] * surprise
+                level = level + gain_level[:, None] * log_likelihood_ratio
+                lag = lag + gain_lag[:, None] * log_likelihood_ratio
                 p_level, p_both = p_level - gain_level * to_level, p_both - gain_level * to_lag
                 p_lag = p_lag - gain_lag * to_lag
-                surprises.append(surprise)
+                surprises.append(log_likelihood_ratio)
                 variances.append(variance)
         self._state = (level, lag, p_level, p_both, p_lag)
         whitened = (np.array(surprises) / np.sqrt(variances)[:, :, None]).transpose(1, 0, 2)
