@@ -9,6 +9,8 @@ import pytest
 from tests.support.harness import eventually, fetch
 from tests.support.servers import planned
 
+pytestmark = pytest.mark.slow
+
 
 def order(status=200, absorb=False):
     quote = {"to": "quotes", "path": "/quotes/7", "status": status}

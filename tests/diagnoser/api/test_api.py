@@ -8,7 +8,9 @@ from opentelemetry.propagate import extract
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from redis import Redis
 
+from meshsleuth.contracts.redis import keys
 from tests.support.harness import (
     MESHSLEUTH,
     TOKEN,
@@ -181,3 +183,24 @@ def test_a_run_file_may_be_posted_as_windows_saved_it(chain, encoding):
         2,
         3,
     ]
+
+
+def test_a_call_records_its_protocol_and_its_error_code(chain):
+    trace, headers = new_trace()
+    calls = [{"to": "quotes", "status": 404}, {"to": "orders", "status": 503}]
+    fetch(chain.door, headers=headers | planned(calls=calls))
+
+    found = {call["service"]: call for call in chain.mesh.transaction(trace, 3)["calls"]}
+    facts = [(found[name]["error_code"], found[name]["verdict"]) for name in ("quotes", "orders")]
+    assert facts == [("404", "pass"), ("503", "fail")]
+    assert {call["protocol"] for call in found.values()} == {"http"}
+
+
+def test_reading_a_fault_makes_no_sidecar_read_the_roster_again(fresh_chain):
+    mesh = fresh_chain.mesh
+    fault = mesh.inject(kind="abort", service="quotes")
+    with Redis.from_url(mesh.redis_url) as redis:
+        version = redis.get(keys.VERSION)
+        fetch(fresh_chain.quotes_door)
+        eventually(lambda: mesh.get(f"faults/{fault['id']}")["matched"] == 1)
+        assert redis.get(keys.VERSION) == version

@@ -4,8 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.harness import TOKEN, fetch
 from tests.support.servers import planned
+
+pytestmark = pytest.mark.slow
 
 CHECKS = [
     "not_a_server_error",

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 
 from tests.support.harness import MESHSLEUTH, TOKEN, run_cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def demo_url(browser):
@@ -34,7 +36,7 @@ def test_a_fault_is_injected_found_explained_and_cleared(demo_url, page):
     page.get_by_label("Lasts").fill("150")
     page.keyboard.press("Enter")
     active = page.get_by_role("region", name="Active")
-    expect(active).to_contain_text("answers 503, 80% of calls")
+    expect(active).to_contain_text("abort with 503, 80% of calls")
     expect(active.locator("[data-label=Hits]")).to_have_text(re.compile("^[1-9]"))
 
     go_to("Overview")

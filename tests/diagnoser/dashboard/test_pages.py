@@ -10,6 +10,8 @@ from tests.diagnoser.dashboard.traffic import send, send_to_forty_services
 from tests.diagnoser.records import records_of, tree
 from tests.support.harness import eventually
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<img src=x onerror=alert(1)>"
 VIEWS = ["overview", "transactions", "matrix", "service", "faults", "aging", "campaigns"]
 

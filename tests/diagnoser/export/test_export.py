@@ -2,20 +2,21 @@
 
 import re
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from meshsleuth.compose.control_plane.otel_variables import telemetry_variables
-from meshsleuth.diagnoser.counts.tallies import EDGE
+from meshsleuth.diagnoser.counts.tallies import EDGE, Tally
 from meshsleuth.diagnoser.export import gauges
 from tests.diagnoser.export.collector import Collector, attributes_of
 from tests.support.chain import running_chain
 from tests.support.harness import eventually, fetch, free_port, new_trace, require, run_cli
 from tests.support.outside_servers import start_jaeger, start_prometheus
 from tests.support.servers import planned
+
+pytestmark = pytest.mark.slow
 
 CALLS = [
     {"to": "bank"},
@@ -120,7 +121,8 @@ def test_prometheus_and_promtool_accept_the_metrics_and_the_alert_rules(stack):
 
 
 def test_labels_are_bounded_and_no_call_is_left_out():
-    tally = Counter(
+    tally = Tally()
+    tally.update(
         {(EDGE, None, f"s{s}", f"GET /{o}", "pass"): 60 for s in range(300) for o in range(30)}
     )
 

@@ -8,7 +8,7 @@ import pytest
 from meshsleuth.contracts.records import ABANDONED, Amendment, Call, Span, Spans
 from meshsleuth.diagnoser.api.routes.transactions import _view
 from meshsleuth.diagnoser.ingest.assembler import Assembler
-from meshsleuth.diagnoser.ranking.scoring import Question
+from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.storage.kept_transactions import index_entry_for
 from meshsleuth.diagnoser.storage.renames import Renames
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces

@@ -19,6 +19,7 @@ from meshsleuth.diagnoser.api.routes import (
     aging,
     campaigns,
     dashboard,
+    fault_kinds,
     faults,
     impact,
     logins,
@@ -32,12 +33,12 @@ from meshsleuth.diagnoser.api.routes import (
     transactions,
     verdicts,
 )
-from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, REDIS
+from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, FAULT_CONTROL, REDIS
 from meshsleuth.diagnoser.api.unavailable import as_unavailable
-from meshsleuth.diagnoser.api.window_query import as_moment
 from meshsleuth.diagnoser.control.faults import FaultControl
 from meshsleuth.diagnoser.export.gauges import Gauges
 from meshsleuth.diagnoser.otlp_intake.converter import Intake
+from meshsleuth.diagnoser.storage.windows import as_moment
 
 
 class Readiness(Health):
@@ -68,6 +69,7 @@ ROUTES = [
     *series.ROUTES,
     *transactions.ROUTES,
     *faults.ROUTES,
+    *fault_kinds.ROUTES,
     *points.ROUTES,
     *verdicts.ROUTES,
     *telemetry.ROUTES,
@@ -84,7 +86,7 @@ def make_app(
     app = application(ROUTES, as_unavailable, auth)
     app.middlewares.append(response_cache.response_cache_middleware())
     app[REDIS] = redis
-    app[faults.CONTROL] = FaultControl(redis)
+    app[FAULT_CONTROL] = FaultControl(redis)
     _add_telemetry(app, Intake(redis), Gauges(redis))
     app[ANALYSIS_POOL] = AnalysisPool()
     return app

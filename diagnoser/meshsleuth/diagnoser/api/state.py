@@ -4,6 +4,8 @@ from aiohttp import web
 from redis.asyncio import Redis
 
 from meshsleuth.diagnoser.analysis_pool import AnalysisPool
+from meshsleuth.diagnoser.control.faults import FaultControl
 
 REDIS = web.AppKey("redis", Redis)
 ANALYSIS_POOL = web.AppKey("analyst", AnalysisPool)
+FAULT_CONTROL = web.AppKey("fault_control", FaultControl)

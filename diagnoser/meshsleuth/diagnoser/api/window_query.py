@@ -1,7 +1,7 @@
 """The stretch of time that a request asks about."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Self
 
 from aiohttp import web
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.common.web.routing import Input
+from meshsleuth.common.web.models import Input
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.storage.windows import Window, read_window
@@ -36,10 +36,6 @@ def rfc_3339(text: str) -> datetime:
 
 
 Moment = Annotated[datetime, BeforeValidator(rfc_3339)]
-
-
-def as_moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 class WindowQuery(Input):
@@ -73,3 +69,7 @@ class WindowQuery(Input):
         return await read_window(
             redis, *self.bounds(now_s), now_s, needs_rows=lambda _: rows, histograms=False
         )
+
+
+class ServiceQuery(WindowQuery):
+    service: str

@@ -1,41 +1,10 @@
 """A service's containers, as `/api/v1/services` shows them."""
 
-from typing import Literal
-
-from pydantic import BaseModel, Field
-
 from meshsleuth.common.addresses import Address
-from meshsleuth.contracts.fleet.directory import Container, State
+from meshsleuth.contracts.api.services import ContainerStatus, UnseenConnection
+from meshsleuth.contracts.fleet.directory import Container
 from meshsleuth.contracts.fleet.heartbeats import Unseen
-from meshsleuth.diagnoser.control.fleet import Fleet, SidecarState
-
-
-class UnseenConnection(BaseModel):
-    direction: Literal["inbound", "outbound"]
-    peer: str = Field(description="A service of the stack, or else an address.")
-    in_stack: bool
-    port: int = Field(description="The server's.")
-
-
-class ContainerStatus(BaseModel):
-    id: str
-    name: str
-    state: State
-    exit_code: int | None
-    oom_killed: bool
-    fate: str | None = Field(description="How it ended, in words.")
-    restarts: int = Field(description="By its restart policy, since it was last started by hand.")
-    last_exit_code: int | None = Field(description="Kept while it runs again.")
-    held: bool = Field(description="Its sidecar is starting.")
-    sidecar: SidecarState | None
-    skipped: str | None = Field(description="Why it gets no sidecar.")
-    problem: str | None = Field(description="Why its sidecar does not start.")
-    listening_ports: int = Field(description="How many the service has open beyond loopback.")
-    ports: list[int] = Field(description="Those that listen beyond loopback.")
-    unseen_connections: list[UnseenConnection]
-    inbound_left_alone: str | None = Field(
-        description="Why connections to it go past its sidecar, if they do."
-    )
+from meshsleuth.diagnoser.control.fleet import Fleet
 
 
 def containers_of(service: str, fleet: Fleet) -> list[ContainerStatus]:

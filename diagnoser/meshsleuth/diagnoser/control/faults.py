@@ -7,23 +7,28 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
-from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.faults.rules import CLAIMS_FIELD, HISTORY_S, LAST_HIT_FIELD, Rule
+from meshsleuth.common.errors import FieldError, UserError
+from meshsleuth.contracts.faults.rules import (
+    CLAIMS_FIELD,
+    HISTORY_S,
+    HIT_REPORT_PAUSE_S,
+    LAST_HIT_FIELD,
+    encode_rule,
+)
+from meshsleuth.contracts.faults.spec import Fault, FaultSpec
 from meshsleuth.contracts.redis import keys, store
-from meshsleuth.diagnoser.control.fault_specs import Fault, FaultSpec
 from meshsleuth.diagnoser.control.fleet import Fleet, read_fleet
 
 CONFIRM_S = 3.0
 MAX_ACTIVE = 100
 MAX_REMEMBERED = 1000
 _CATCH_UP_S = 0.5
+_HITS_ARRIVE_S = 10 * HIT_REPORT_PAUSE_S
+"""With room for a sidecar that is short of CPU."""
 _RETRY_S = 1.0
-_HOLDING = ("hang", "throttle")
-"""These go on acting on the calls that they hit."""
 
 # Only a rule that is still there: it may have been cleared while it awaited confirmation.
 _EXTEND_LUA = f"""{store.BUMP_LUA}
@@ -82,12 +87,10 @@ class FaultControl:
         return await self._with_progress([stored[key] for key in sorted(stored, reverse=True)])
 
     async def read(self, fault_id: str) -> Fault | None:
-        """Return one fault, after asking the sidecars for their latest counts."""
-        if not (stored := await self._redis.hget(keys.FAULTS, fault_id)):
-            return None
-        with suppress(ResponseError):
-            await self._announce(await self._speaking(), _CATCH_UP_S)
-        return (await self._with_progress([stored]))[0]
+        """Return one fault. Its count includes the calls that have just been answered."""
+        await asyncio.sleep(_HITS_ARRIVE_S)
+        stored = await self._redis.hget(keys.FAULTS, fault_id)
+        return (await self._with_progress([stored]))[0] if stored else None
 
     async def clear(self, faults: list[Fault]) -> list[Fault]:
         """End faults, and return once the sidecars that can hear us have stopped applying them."""
@@ -139,8 +142,12 @@ class FaultControl:
             left_s = fault.ends_at.timestamp() - now_s
             if fault.state == "active" and fault.max_count and fault.matched >= fault.max_count:
                 fault.state = "spent"
-                if last_hit_s and fault.kind not in _HOLDING:
-                    fault.ends_at = min(fault.ends_at, _effect_over(fault, float(last_hit_s)))
+                if last_hit_s:
+                    over_s = float(last_hit_s) + fault.fault.lingers_s
+                    # A call can be hit before the last sidecar has confirmed the fault's start.
+                    over_s = max(over_s, fault.started_at.timestamp())
+                    if over_s < fault.ends_at.timestamp():
+                        fault.ends_at = datetime.fromtimestamp(over_s, UTC)
             elif fault.state == "active" and left_s <= 0:
                 fault.state = "expired"
             fault.remaining_s = round(left_s, 3) if fault.state == "active" else 0
@@ -183,18 +190,10 @@ class FaultControl:
             await asyncio.sleep(0.01)
 
 
-def _effect_over(fault: Fault, last_hit_s: float) -> datetime:
-    longest_delay_s = ((fault.delay_ms or 0) + (fault.jitter_ms or 0)) / 1000
-    # A call can be hit before the last sidecar has confirmed, and so before the start.
-    return max(fault.started_at, datetime.fromtimestamp(last_hit_s + longest_delay_s, UTC))
-
-
 def _begin(
     spec: FaultSpec, fault_id: str, warning: str | None, now_s: float
 ) -> tuple[Fault, bytes]:
-    rule = Rule(
-        id=fault_id, expires_s=now_s + spec.ttl_s, **spec.model_dump(exclude={"ttl_s", "label"})
-    )
+    rule = spec.rule(fault_id, now_s + spec.ttl_s)
     fault = Fault(
         **spec.model_dump(by_alias=True),
         id=fault_id,
@@ -204,7 +203,7 @@ def _begin(
         remaining_s=spec.ttl_s,
         warning=warning,
     )
-    return fault, msgspec.json.encode(rule)
+    return fault, encode_rule(rule)
 
 
 def _concerned(spec: FaultSpec, fleet: Fleet) -> tuple[set[str], set[str]]:
@@ -220,12 +219,13 @@ def _concerned(spec: FaultSpec, fleet: Fleet) -> tuple[set[str], set[str]]:
         own = {b.instance for b in beats if b.service == spec.service and b.java_agents}
     callers = [b for b in beats if spec.service in (services if b.transparent else b.callees)]
     if not own and not callers:
-        raise UserError(f"service: no sidecar sees {spec.service!r}. Known services: {known}.")
+        raise FieldError("service", f"no sidecar sees {spec.service!r}. Known services: {known}.")
     named = {beat.instance for beat in callers if spec.caller in (None, beat.service)}
     if spec.caller and not named:
-        raise UserError(
-            f"from: no sidecar of {spec.caller!r} calls {spec.service!r}. "
-            f"Its callers: {', '.join(sorted({beat.service for beat in callers})) or 'none'}."
+        raise FieldError(
+            "from",
+            f"no sidecar of {spec.caller!r} calls {spec.service!r}. "
+            f"Its callers: {', '.join(sorted({beat.service for beat in callers})) or 'none'}.",
         )
     silent = {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state == "silent"}
     actors = own or named

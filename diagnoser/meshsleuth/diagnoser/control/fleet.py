@@ -1,21 +1,31 @@
 """Which sidecars exist, going by their heartbeats, and which containers they should cover."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
+from meshsleuth.contracts.api.services import SidecarState
 from meshsleuth.contracts.fleet.directory import Container, decode_directory
-from meshsleuth.contracts.fleet.heartbeats import SILENT_AFTER_S, Heartbeat, decode_heartbeats
+from meshsleuth.contracts.fleet.heartbeats import (
+    SILENT_AFTER_S,
+    Heartbeat,
+    Stall,
+    decode_heartbeats,
+)
 from meshsleuth.contracts.redis import keys, store
-from meshsleuth.diagnoser.ranking.detectors.stalls import ReportedStall
 
 FORGET_AFTER_S = 15 * 60
 _INTRODUCTION_S = 3.0
 
-type SidecarState = Literal["joining", "live", "silent"]
+
+class ReportedStall(NamedTuple):
+    reporter: str
+    """The service whose sidecar reports it."""
+    stall: Stall
 
 
 @dataclass(frozen=True)
@@ -105,3 +115,13 @@ async def read_fleet(redis: Redis) -> Fleet:
     with suppress(ResponseError):  # Only tidying, which a Redis that takes no writes refuses.
         await pipeline.execute()
     return Fleet(sidecars, containers, None if not directory else "live" if alive else "silent")
+
+
+def deepest_stalls(reports: Sequence[ReportedStall]) -> list[Stall]:
+    """Leave out each stall whose callee's sidecar reports the same calls, and so knows better."""
+    explained = {(reporter, stall.request) for reporter, stall in reports}
+    return [
+        stall
+        for reporter, stall in reports
+        if stall.service == reporter or (stall.service, stall.operation) not in explained
+    ]

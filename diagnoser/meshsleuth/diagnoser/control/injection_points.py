@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import msgspec
 from redis.asyncio import Redis
 
-from meshsleuth.common.errors import UserError
+from meshsleuth.common.errors import FieldError
 from meshsleuth.contracts.injection_points import (
     Inquiry,
     Listing,
@@ -30,15 +30,16 @@ async def read_points(redis: Redis, service: str) -> Listing:
     asked = {beat.instance for beat in beats if beat.service == service and beat.java_agents}
     if not asked:
         having = ", ".join(sorted({beat.service for beat in beats if beat.java_agents})) or "none"
-        raise UserError(
-            f"service: no sidecar sees a Java agent in {service[:253]!r}. Start it with "
-            f"`meshsleuth up --augment SERVICE`. Services with an agent: {having}."
+        raise FieldError(
+            "service",
+            f"no sidecar sees a Java agent in {service[:253]!r}. Start it with "
+            f"`meshsleuth up --augment SERVICE`. Services with an agent: {having}.",
         )
     inquiry, give_up = Inquiry(service, secrets.token_hex(8)), time.monotonic() + _TIMEOUT_S
     await redis.publish(keys.INQUIRIES, msgspec.msgpack.encode(inquiry))
     while await redis.hlen(key := keys.listings(inquiry.token)) < len(asked):
         if time.monotonic() > give_up:
-            raise UserError(f"service: an agent in {service} did not answer. Is its JVM paused?")
+            raise FieldError("service", f"an agent in {service} did not answer. Is its JVM paused?")
         await asyncio.sleep(0.02)
     answers = await redis.hvals(key)
     await redis.delete(key)
@@ -63,10 +64,10 @@ def choose_point(points: Mapping[str, Point], given: str) -> Point | None:
         return points[found[0]]
     if found:
         shown = "; ".join(found[:_SHOWN])
-        raise UserError(f"point: {len(found)} points fit. Give one in full, such as: {shown}")
+        raise FieldError("point", f"{len(found)} points fit. Give one in full, such as: {shown}")
     if is_whole_name(given):
         return None
     methods = {".".join(name.partition("(")[0].split(".")[-2:]): name for name in points}
     nearest = difflib.get_close_matches(given, methods, 1)
     hint = f" Did you mean {methods[nearest[0]]}?" if nearest else ""
-    raise UserError(f"point: there is no such point.{hint} `meshsleuth points` lists them.")
+    raise FieldError("point", f"there is no such point.{hint} `meshsleuth points` lists them.")

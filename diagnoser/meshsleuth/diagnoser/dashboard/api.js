@@ -3,8 +3,8 @@
 import { queryOf } from "./route.js";
 
 const SESSION = "meshsleuth.session";
-const POLL_PATIENCE_MS = 45_000;
-const PATIENCE_MS = 120_000;
+const POLL_TIMEOUT_MS = 45_000;
+const TIMEOUT_MS = 120_000;
 const kept = new Map();
 let secretOfThisTab = null;
 
@@ -40,7 +40,7 @@ export async function logIn(code) {
   remember({ secret: session.secret, until: Date.now() + session.expires_in_s * 1000 });
 }
 
-async function request(path, { headers, patienceMs = PATIENCE_MS, ...options } = {}) {
+async function request(path, { headers, timeoutMs = TIMEOUT_MS, ...options } = {}) {
   const used = path === "sessions" ? null : secret();
   try {
     const response = await fetch(`api/v1/${path}`, {
@@ -48,7 +48,7 @@ async function request(path, { headers, patienceMs = PATIENCE_MS, ...options } =
       headers: { ...headers, ...(used && { Authorization: `Bearer ${used}` }) },
       cache: "no-store",
       credentials: "omit",
-      signal: AbortSignal.timeout(patienceMs),
+      signal: AbortSignal.timeout(timeoutMs),
     });
     if (response.ok) return response;
     if (response.status === 401 && used && used === secret()) remember(null);
@@ -61,7 +61,7 @@ async function request(path, { headers, patienceMs = PATIENCE_MS, ...options } =
 
 /** Ask for what changes. The answer may be one that all open dashboards share. */
 export async function poll(path, query = {}) {
-  const options = { headers: { "Cache-Control": "max-stale" }, patienceMs: POLL_PATIENCE_MS };
+  const options = { headers: { "Cache-Control": "max-stale" }, timeoutMs: POLL_TIMEOUT_MS };
   const response = await request(path + queryOf(query), options);
   const madeAt = Date.now() - 1000 * Number(response.headers.get("Age"));
   return { ...(await response.json()), madeAt };

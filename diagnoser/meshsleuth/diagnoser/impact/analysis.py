@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.api.impact import Impact
 from meshsleuth.diagnoser.impact import preparation
 from meshsleuth.diagnoser.impact.forecasts import Forecast, ModelForecast, SparseForecast, is_sparse
 from meshsleuth.diagnoser.impact.model import Array, Prediction
-from meshsleuth.diagnoser.impact.result import ALPHA, MAX_CONTROLS, MAX_POINTS, Analysis, Impact
+from meshsleuth.diagnoser.impact.result import ALPHA, MAX_CONTROLS, MAX_POINTS, Analysis
 
 MIN_BEFORE, MIN_AFTER = 10, 3
 WIDENING = 1.2
@@ -79,9 +80,9 @@ def _after_constant(past: Array, future: Array) -> Analysis:
     sizes = np.abs(seen - constant) / (np.abs(seen - constant).max() or 1)
     departures = float(sizes.sum() ** 2 / (sizes @ sizes or 1))
     log_chance = _log_arrangements(len(seen), departures) - _log_arrangements(total, departures)
-    surprise = max(-float(ndtri_exp(min(log_chance, math.log(0.5)))), 0.1)
+    log_likelihood_ratio = max(-float(ndtri_exp(min(log_chance, math.log(0.5)))), 0.1)
     effect = float((seen - constant).mean())
-    deviation = max(abs(effect) / surprise, _SMALLEST_DEVIATION * abs(constant), 1e-300)
+    deviation = max(abs(effect) / log_likelihood_ratio, _SMALLEST_DEVIATION * abs(constant), 1e-300)
     prediction = Prediction(*np.array([[1], [constant], [deviation], [np.inf]]))
     impact = _judge(constant + effect, prediction)
     note = "The values before the start are constant, so an exact test was used."

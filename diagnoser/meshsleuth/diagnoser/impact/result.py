@@ -1,28 +1,13 @@
 """What an analysis returns. Free of numpy, so that the API's own process never loads it."""
 
-from dataclasses import dataclass, field
-from typing import Final, Literal
+from dataclasses import dataclass
+from typing import Final
+
+from meshsleuth.contracts.api.impact import Impact
 
 ALPHA: Final = 0.05
 MAX_POINTS: Final = 100_000
 MAX_CONTROLS: Final = 20
-
-type Interval = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Impact:
-    verdict: Literal["impact", "no_impact", "no_data"]
-    p_value: float | None = None
-    relative_effect: float | None = None
-    relative_interval: Interval | None = None
-    absolute_effect: float | None = None
-    absolute_interval: Interval | None = None
-    observed: float | None = None
-    predicted: float | None = None
-    burst: tuple[int, int] | None = None
-    """The first and last index, if the figures describe only a short burst."""
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,17 @@
 """Recorded runs, and the comparison of builds."""
 
-import zlib
-
 from aiohttp import web
-from pydantic import BaseModel, Field, RootModel
+from pydantic import Field, RootModel
 
+from meshsleuth.common.errors import FieldError
+from meshsleuth.common.web.models import Input, Page
 from meshsleuth.common.web.problems import ProblemError
-from meshsleuth.common.web.routing import Input, Page, Route
-from meshsleuth.contracts.redis import keys
-from meshsleuth.contracts.run_files import MAX_RUNS, RecordedRun, RunFile
+from meshsleuth.common.web.routing import Route
+from meshsleuth.contracts.api.builds import Build
+from meshsleuth.contracts.run_files import RunFile
 from meshsleuth.diagnoser.aging.result import Aging
 from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, REDIS
-
-
-class Build(BaseModel):
-    build: str
-    runs: int
+from meshsleuth.diagnoser.storage.recorded_builds import add_runs, list_builds, read_build
 
 
 class StoreQuery(Input):
@@ -30,40 +26,22 @@ class AgingQuery(Input):
 
 async def get_runs(request: web.Request) -> Page[Build]:
     """List the recorded builds."""
-    redis = request.app[REDIS]
-    labels = sorted(
-        name.decode() for name in await redis.smembers(keys.BUILDS) if isinstance(name, bytes)
-    )
-    return Page[Build](items=[Build(build=b, runs=await redis.llen(keys.runs(b))) for b in labels])
+    return Page[Build](items=await list_builds(request.app[REDIS]))
 
 
 async def post_runs(request: web.Request, query: StoreQuery, file: RunFile) -> Build:
     """Add the runs of a run file to its build."""
-    redis, key = request.app[REDIS], keys.runs(file.build)
-    total = len(file.runs) + (0 if query.replace else await redis.llen(key))
-    if total > MAX_RUNS:
-        raise ProblemError(422, f"runs: a build may have {MAX_RUNS}. Replace its earlier ones.")
-    async with redis.pipeline(transaction=True) as atomic:
-        atomic.sadd(keys.BUILDS, file.build)
-        if query.replace:
-            atomic.delete(key)
-        for run in file.runs:
-            atomic.rpush(key, zlib.compress(run.model_dump_json(exclude_none=True).encode()))
-        await atomic.execute()
-    return Build(build=file.build, runs=total)
+    try:
+        return await add_runs(request.app[REDIS], file, replace=query.replace)
+    except FieldError as error:
+        raise ProblemError.of(422, error) from None
 
 
 async def _read(request: web.Request, label: str) -> RunFile:
-    stored = await request.app[REDIS].lrange(keys.runs(label), 0, -1)
-    if not stored:
-        known = ", ".join(build.build for build in (await get_runs(request)).items) or "none"
-        raise ProblemError(404, f"No build {label!r} is recorded. Recorded builds: {known}.")
-    runs = [
-        RecordedRun.model_validate_json(zlib.decompress(run))
-        for run in stored
-        if isinstance(run, bytes)
-    ]
-    return RunFile(version=1, build=label, runs=runs)
+    if file := await read_build(request.app[REDIS], label):
+        return file
+    known = ", ".join(build.build for build in await list_builds(request.app[REDIS])) or "none"
+    raise ProblemError(404, f"No build {label!r} is recorded. Recorded builds: {known}.")
 
 
 async def get_run_file(request: web.Request) -> web.Response:

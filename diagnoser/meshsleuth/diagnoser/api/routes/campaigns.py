@@ -5,9 +5,11 @@ from typing import Literal
 
 from aiohttp import web
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
+from redis.asyncio import Redis
 
+from meshsleuth.common.web.models import Page
 from meshsleuth.common.web.problems import ProblemError
-from meshsleuth.common.web.routing import Page, Route
+from meshsleuth.common.web.routing import Route
 from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.api.state import REDIS
 
@@ -87,9 +89,12 @@ class CampaignListing(_Heading):
 
 async def get_campaigns(request: web.Request) -> Page[CampaignListing]:
     """List the campaigns whose results were posted, newest first."""
-    stored = await request.app[REDIS].hvals(keys.CAMPAIGNS)
-    listings = [CampaignListing.model_validate_json(listing) for listing in stored]
-    return Page[CampaignListing](items=sorted(listings, key=lambda c: c.started_at, reverse=True))
+    return Page[CampaignListing](items=await _newest_first(request.app[REDIS]))
+
+
+async def _newest_first(redis: Redis) -> list[CampaignListing]:
+    listings = map(CampaignListing.model_validate_json, await redis.hvals(keys.CAMPAIGNS))
+    return sorted(listings, key=lambda listing: listing.started_at, reverse=True)
 
 
 async def post_campaign(request: web.Request, result: CampaignResult) -> CampaignListing:
@@ -104,7 +109,7 @@ async def post_campaign(request: web.Request, result: CampaignResult) -> Campaig
     # Listed first and unlisted last, so that a crash leaves no result that nothing would remove.
     await redis.hset(keys.CAMPAIGNS, result.id, listing.model_dump_json())
     await redis.hset(keys.CAMPAIGN_RESULTS, result.id, whole)
-    if surplus := [old.id for old in (await get_campaigns(request)).items[MAX_CAMPAIGNS:]]:
+    if surplus := [old.id for old in (await _newest_first(redis))[MAX_CAMPAIGNS:]]:
         await redis.hdel(keys.CAMPAIGN_RESULTS, *surplus)
         await redis.hdel(keys.CAMPAIGNS, *surplus)
     return listing

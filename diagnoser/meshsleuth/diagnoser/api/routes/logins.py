@@ -14,8 +14,10 @@ from pydantic import BaseModel, Field
 from redis.asyncio import Redis
 
 from meshsleuth.common.web.auth import bearer_of
+from meshsleuth.common.web.models import Input
 from meshsleuth.common.web.problems import ProblemError
-from meshsleuth.common.web.routing import Input, Route
+from meshsleuth.common.web.routing import Route
+from meshsleuth.contracts.api.logins import LoginCode
 from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.api.state import REDIS
 
@@ -24,11 +26,6 @@ SESSION_PREFIX = "session."
 CODE_LIFE_S = 300
 SESSION_LIFE_S = 12 * 3600
 _MAX_LOGIN_BYTES = 1024
-
-
-class LoginCode(BaseModel):
-    code: str = Field(description="Open /#login=CODE in a browser. It works once.")
-    expires_in_s: int
 
 
 class Login(Input):

@@ -9,10 +9,11 @@ from pydantic import BaseModel, Field
 
 from meshsleuth.common.files.csv_output import csv_text
 from meshsleuth.common.web.routing import Route
-from meshsleuth.diagnoser.api.window_query import WindowQuery, as_moment
-from meshsleuth.diagnoser.counts.tallies import ROW, Component, select
-from meshsleuth.diagnoser.ranking.finding import By
+from meshsleuth.contracts.api.ranking import By
+from meshsleuth.diagnoser.api.window_query import WindowQuery
+from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.report import totals_of
+from meshsleuth.diagnoser.storage.windows import as_moment
 
 
 class MatrixQuery(WindowQuery):
@@ -44,7 +45,7 @@ async def get_matrix(request: web.Request, query: MatrixQuery) -> Matrix | web.R
     """Give the activity matrix and its verdicts, with equal rows merged."""
     window = await query.read(request, rows=True)
     rows: Counter[tuple[str, frozenset[Component]]] = Counter()
-    for outcome, operations, count in select(window.tally, ROW):
+    for outcome, operations, count in window.tally.rows():
         involved = (c if query.by == "operation" else (c[0], None) for c in operations)
         rows[outcome, frozenset(involved)] += count
     columns = sorted({component for _, components in rows for component in components})

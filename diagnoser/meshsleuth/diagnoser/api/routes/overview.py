@@ -5,21 +5,22 @@ import math
 from datetime import datetime
 
 from aiohttp import web
-from pydantic import BaseModel, Field, PrivateAttr
+from pydantic import BaseModel, Field
 
 from meshsleuth.common.web.routing import Route
+from meshsleuth.contracts.api.ranking import By, Method, Ranking
+from meshsleuth.contracts.api.services import Service, Topology
 from meshsleuth.contracts.metrics.names import STANDARD
 from meshsleuth.contracts.redis import store
-from meshsleuth.diagnoser.api.routes.series import ServiceQuery, samples_with
-from meshsleuth.diagnoser.api.routes.services import Service, Topology, get_services, get_topology
+from meshsleuth.diagnoser.api.lookups import samples_with
 from meshsleuth.diagnoser.api.state import REDIS
-from meshsleuth.diagnoser.api.window_query import WindowQuery, as_moment
-from meshsleuth.diagnoser.ranking.finding import By
+from meshsleuth.diagnoser.api.window_query import ServiceQuery, WindowQuery
+from meshsleuth.diagnoser.control.fleet import read_fleet
+from meshsleuth.diagnoser.control.services import services_of, topology_of
+from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.ranking.live import diagnose_window
-from meshsleuth.diagnoser.ranking.report import Ranking
-from meshsleuth.diagnoser.ranking.scoring import Method, Question
 from meshsleuth.diagnoser.storage.metric_series import kinds_of_metrics, series_of
-from meshsleuth.diagnoser.storage.windows import Window, read_window
+from meshsleuth.diagnoser.storage.windows import as_moment, read_window
 
 _CHART_POINTS = 300
 
@@ -27,17 +28,6 @@ _CHART_POINTS = 300
 class OverviewQuery(WindowQuery):
     by: By = "operation"
     method: Method = "origin"
-    _window: Window | None = PrivateAttr(None)
-
-    async def read(self, request: web.Request, *, rows: bool = False) -> Window:
-        """Read once, with all that a ranking needs."""
-        if self._window is None:
-            redis, needs_rows = request.app[REDIS], Question(self.by, self.method).needs_rows
-            now_s = await store.now_s(redis)
-            self._window = await read_window(
-                redis, *self.bounds(now_s), now_s, needs_rows=needs_rows
-            )
-        return self._window
 
 
 class Overview(BaseModel):
@@ -60,11 +50,13 @@ class Charts(BaseModel):
 
 async def get_overview(request: web.Request, query: OverviewQuery) -> Overview:
     """Give the ranking, the topology and the services of one window."""
-    window, question = await query.read(request), Question(query.by, query.method)
+    redis, question = request.app[REDIS], Question(query.by, query.method)
+    now_s = await store.now_s(redis)
+    window = await read_window(redis, *query.bounds(now_s), now_s, needs_rows=question.needs_rows)
     return Overview(
-        ranking=await diagnose_window(request.app[REDIS], window, None, question),
-        topology=await get_topology(request, query),
-        services=(await get_services(request, query)).items,
+        ranking=await diagnose_window(redis, window, None, question),
+        topology=topology_of(window),
+        services=services_of(window.tally, await read_fleet(redis)).items,
     )
 
 
@@ -74,7 +66,7 @@ async def get_charts(request: web.Request, query: ChartsQuery) -> Charts:
     step_s = max(1, math.ceil(round(end_s - start_s) / _CHART_POINTS))
     first = int(start_s // step_s) * step_s
     steps = range(first, max(int(end_s), first + 1), step_s)
-    samples = await samples_with(request, query.service, None, first, end_s)
+    samples = await samples_with(request.app[REDIS], query.service, None, first, end_s)
 
     def draw() -> Charts:
         metrics = list(kinds_of_metrics(samples))

@@ -3,10 +3,12 @@
 from typing import Literal
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from meshsleuth.common.files.csv_output import csv_text
-from meshsleuth.common.web.routing import Input, Page, Route
+from meshsleuth.common.web.models import Input
+from meshsleuth.common.web.routing import Route
+from meshsleuth.contracts.api.points import PointRow, Points
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.control.injection_points import read_points
 
@@ -16,17 +18,6 @@ class PointsQuery(Input):
     reached: bool = Field(False, description="Only those that were reached.")
     prefix: str = Field("", description="Only those whose name starts with this.")
     format: Literal["json", "csv"] = "json"
-
-
-class PointRow(BaseModel):
-    point: str
-    reached: int = Field(description="Since the JVM started, with replicas added up.")
-    injected: int
-    problem: str | None = Field(description="Why its exception cannot be thrown.")
-
-
-class Points(Page[PointRow]):
-    skipped_classes: dict[str, str] = Field(description="Not instrumented, each with the reason.")
 
 
 async def get_points(request: web.Request, query: PointsQuery) -> Points | web.Response:

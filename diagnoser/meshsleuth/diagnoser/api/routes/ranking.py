@@ -6,14 +6,14 @@ from pydantic import BaseModel, Field
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.web.routing import Route
+from meshsleuth.contracts.api.ranking import By, Failures, Method, Ranking
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.api.window_query import WindowQuery, rfc_3339
 from meshsleuth.diagnoser.baselines.store import forget_baseline
-from meshsleuth.diagnoser.ranking.finding import By
+from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.ranking.live import diagnose_window
-from meshsleuth.diagnoser.ranking.report import Ranking, totals_of
-from meshsleuth.diagnoser.ranking.scoring import Failures, Method, Question
+from meshsleuth.diagnoser.ranking.report import totals_of
 from meshsleuth.diagnoser.storage.windows import read_window
 
 

@@ -7,14 +7,16 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from meshsleuth.common.web.models import Input, Page
 from meshsleuth.common.web.problems import ProblemError
-from meshsleuth.common.web.routing import Input, Page, Route
+from meshsleuth.common.web.routing import Route
 from meshsleuth.contracts.records import REPORTED, Call, Link, Phase
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.state import REDIS
-from meshsleuth.diagnoser.api.window_query import WindowQuery, as_moment
+from meshsleuth.diagnoser.api.window_query import WindowQuery
 from meshsleuth.diagnoser.storage import kept_transactions
 from meshsleuth.diagnoser.storage.renames import Renames, read_renames
+from meshsleuth.diagnoser.storage.windows import as_moment
 from meshsleuth.diagnoser.transactions.assembly import Assembled, Transaction
 from meshsleuth.diagnoser.transactions.origins import origins_of
 
@@ -29,6 +31,8 @@ class CallView(BaseModel):
     service: str
     operation: str
     caller: str | None
+    protocol: str | None = Field(description="Such as http, grpc or tcp. Null if it is not known.")
+    error_code: str | None = Field(description="The protocol's own. A 404 has one, and passes.")
     status: int | None
     grpc_status: int | None
     offset_ms: float | None = Field(description="From the start of its parent.")
@@ -96,6 +100,8 @@ def _view(stored: Transaction, renames: Renames) -> TransactionView:
                 service=call.service,
                 operation=call.operation,
                 caller=call.caller,
+                protocol=call.protocol,
+                error_code=call.error_code,
                 status=call.status,
                 grpc_status=call.grpc_status,
                 offset_ms=_rounded(transaction.as_its_caller_saw(call).offset_ms),

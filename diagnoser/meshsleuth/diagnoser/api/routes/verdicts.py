@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from aiohttp import web
 from pydantic import AfterValidator, BaseModel, Field
 
-from meshsleuth.common.web.routing import Input, Route
+from meshsleuth.common.web.models import Input
+from meshsleuth.common.web.routing import Route
 from meshsleuth.contracts.exception_reports import storable_reason
 from meshsleuth.contracts.records import Amendment, Record
 from meshsleuth.contracts.redis.keys import partition_of

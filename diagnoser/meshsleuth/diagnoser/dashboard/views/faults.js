@@ -1,30 +1,24 @@
 // The faults that are active, and those that were.
 
-import { isLoggedIn, send } from "../api.js";
+import { isLoggedIn, once, send } from "../api.js";
 import { h } from "../dom.js";
 import { faultForm } from "../widgets/fault-form.js";
-import { bytes, clock, duration, milliseconds, number, secondsOf } from "../format.js";
+import { clock, duration, number, secondsOf } from "../format.js";
 import { card, empty, heading, meter, notice, table } from "../widgets/controls.js";
 import { linkTo, redraw, reload } from "../route.js";
 
 export const title = "Faults";
 
 const REMEMBERED = 15;
-const EFFECTS = {
-  abort: (fault) => `answers ${fault.grpc_status ?? fault.status}`,
-  delay: (fault) => `delayed by ${milliseconds(fault.delay_ms)}`,
-  reset: () => "connection reset",
-  hang: () => "never answers",
-  truncate: () => "answer cut short",
-  throttle: (fault) => `throttled to ${bytes(fault.bytes_per_s)}/s`,
-  replace: (fault) => `${fault.field} replaced`,
-  exception: () => "throws",
-};
 const ENDINGS = { expired: "Expired", spent: "Used up", cleared: "Cleared" };
 let outcome = null;
 let busy = false;
 
-export const effectOf = (fault) => EFFECTS[fault.kind]?.(fault) ?? fault.kind;
+export async function load() {
+  const { items, problem } = await once("fault-kinds");
+  if (problem) throw problem;
+  return { kinds: items };
+}
 
 const lengthOf = (fault) => secondsOf(fault.ends_at) - secondsOf(fault.started_at);
 
@@ -47,26 +41,26 @@ async function act(method, path, body, success) {
   reload();
 }
 
-function described(fault) {
-  const metric = fault.kind === "delay" || fault.kind === "throttle" ? "latency_p95_ms" : "error_share";
-  const scope = [effectOf(fault), fault.percent < 100 && `${number(fault.percent)}% of calls`, fault.from && `from ${fault.from}`, fault.max_count && `at most ${number(fault.max_count)}`];
+function described(fault, kinds) {
+  const metric = kinds.find(({ name }) => name === fault.kind).shows_in;
+  const scope = [fault.effect, fault.percent < 100 && `${number(fault.percent)}% of calls`, fault.from && `from ${fault.from}`, fault.max_count && `at most ${number(fault.max_count)}`];
   const href = linkTo("service", { service: fault.service, metric, ...momentParams(fault) });
   return [h("a", { href, title: "See its impact" }, fault.service), " ", h("code", fault.operation ?? fault.point), h("div.muted", scope.filter(Boolean).join(", "))];
 }
 
-function activeRow(fault) {
+function activeRow(fault, kinds) {
   const leftS = fault.remaining_s - (Date.now() - fault.madeAt) / 1000;
   const clear = () => act("DELETE", `faults/${encodeURIComponent(fault.id)}`, undefined, `The fault on ${fault.service} is cleared.`);
   const button = h("button", { type: "button", disabled: !isLoggedIn(), onclick: clear, "aria-label": `Clear the fault on ${fault.service}` }, "Clear");
-  return { key: fault.id, cells: [described(fault), number(fault.matched), h("span.facts", meter(leftS / fault.ttl_s), duration(leftS)), button] };
+  return { key: fault.id, cells: [described(fault, kinds), number(fault.matched), h("span.facts", meter(leftS / fault.ttl_s), duration(leftS)), button] };
 }
 
-const endedRow = (fault) => ({
+const endedRow = (fault, kinds) => ({
   key: fault.id,
-  cells: [described(fault), number(fault.matched), clock(secondsOf(fault.started_at)), `${ENDINGS[fault.state]} after ${duration(lengthOf(fault))}`],
+  cells: [described(fault, kinds), number(fault.matched), clock(secondsOf(fault.started_at)), `${ENDINGS[fault.state]} after ${duration(lengthOf(fault))}`],
 });
 
-export function render({ faults, services }) {
+export function render({ faults, kinds, services }) {
   const active = faults.filter((fault) => fault.state === "active");
   const ended = faults.filter((fault) => fault.state !== "active").slice(0, REMEMBERED);
   const clearAll = () => act("DELETE", "faults", undefined, "Every fault is cleared.");
@@ -82,11 +76,11 @@ export function render({ faults, services }) {
         card(
           "Active",
           h("button.danger", { type: "button", disabled: !active.length || !isLoggedIn(), onclick: clearAll }, "Clear all"),
-          active.length ? table(["Fault", "Hits>", "Time left", "Action>"], active.map(activeRow)) : empty("No fault is active", "Add one with the form, or with `meshsleuth inject`."),
+          active.length ? table(["Fault", "Hits>", "Time left", "Action>"], active.map((fault) => activeRow(fault, kinds))) : empty("No fault is active", "Add one with the form, or with `meshsleuth inject`."),
         ),
-        ended.length > 0 && card("Ended", null, table(["Fault", "Hits>", "Began", "End"], ended.map(endedRow))),
+        ended.length > 0 && card("Ended", null, table(["Fault", "Hits>", "Began", "End"], ended.map((fault) => endedRow(fault, kinds)))),
       ),
-      card("Add a fault", null, faultForm(services, inject, busy)),
+      card("Add a fault", null, faultForm(kinds, services, inject, busy)),
     ),
   ];
 }

@@ -14,7 +14,7 @@ const LISTED = { beside: 5, above: 3 };
 const LAG_S = 5;
 
 export const tagsOf = (entry) => [
-  entry.symptom && tag(SYMPTOMS[entry.symptom]),
+  entry.symptom && tag(SYMPTOMS[entry.symptom] ?? entry.symptom.replaceAll("_", " ")),
   entry.role === "bystander" && tag("Bystander", "It shows the effects of another's fault."),
 ];
 

@@ -3,7 +3,7 @@
 import { poll } from "../api.js";
 import { chart } from "../widgets/chart.js";
 import { h } from "../dom.js";
-import { effectOf, momentParams } from "./faults.js";
+import { momentParams } from "./faults.js";
 import { clock, counted, formatOf, metricTitle, momentOf, secondsOf } from "../format.js";
 import { impactCard, readImpact } from "../widgets/impact.js";
 import { card, choice, empty, heading, icon } from "../widgets/controls.js";
@@ -71,7 +71,7 @@ function mainChart({ metric, charts }, params, faults, spans) {
     oninput: (event) => point(event.target.value / 100),
     onchange: (event) => choose(timeAt(event.target.value / 100)),
   };
-  const faultLink = (fault) => h("a.tag", { href: linkWith(momentParams(fault)) }, icon("fault"), `${clock(secondsOf(fault.started_at))} ${fault.service}: ${effectOf(fault)}`);
+  const faultLink = (fault) => h("a.tag", { href: linkWith(momentParams(fault)) }, icon("fault"), `${clock(secondsOf(fault.started_at))} ${fault.service}: ${fault.effect}`);
   return [
     chart({
       label: `${metricTitle(metric)} from ${clock(startS)} to ${clock(endS)}`,

@@ -1,32 +1,18 @@
-// The form that adds a fault. The API judges it, so its rules live in one place.
+// The form that adds a fault. The API lists the kinds and judges the input, so none is known here.
 
 import { isLoggedIn } from "../api.js";
 import { h } from "../dom.js";
 import { choice, empty, field } from "./controls.js";
 import { redraw } from "../route.js";
 
-const KINDS = [
-  ["abort", "Error status"],
-  ["delay", "Delay"],
-  ["reset", "Connection reset"],
-  ["hang", "No answer"],
-  ["truncate", "Cut-off answer"],
-  ["throttle", "Throttle"],
-  ["replace", "Wrong JSON field"],
-  ["exception", "Java exception"],
+const COMMON = [
+  { name: "percent", label: "Share of calls (%)", type: "number", required: true, minimum: 0, maximum: 100 },
+  { name: "ttl_s", label: "Lasts (seconds)", type: "number", required: true, minimum: 1, maximum: 86400 },
 ];
-const numeric = (name, label, min, max) => ({ name, label, read: Number, props: { type: "number", min, max, step: "any", required: true } });
-const textual = (name, label, placeholder, read = String) => ({ name, label, read, props: { placeholder, required: true, spellcheck: "false" } });
-const COMMON = [numeric("percent", "Share of calls (%)", 0, 100), numeric("ttl_s", "Lasts (seconds)", 1, 86400)];
-const OWN = {
-  abort: [{ ...textual("status", "Status", "503, or UNAVAILABLE"), read: (text) => (/^\d+$/.test(text) ? Number(text) : text) }],
-  delay: [numeric("delay_ms", "Delay (ms)", 0)],
-  throttle: [numeric("bytes_per_s", "Bytes a second", 1)],
-  replace: [textual("field", "Field", "items[*].price"), textual("value", "New value", "-1", jsonOrText)],
-  exception: [textual("point", "Method", "Shop.load")],
-};
+const METHOD = { name: "point", label: "Method", type: "text", required: true, example: "Shop.load" };
+const READERS = { number: Number, integer: Number, text: String, json: jsonOrText };
 
-const draft = { kind: "abort", service: "", operation: "", from: "", percent: "100", ttl_s: "60", status: "503", delay_ms: "300", bytes_per_s: "1000" };
+const draft = { kind: "abort", service: "", operation: "", from: "", percent: "100", ttl_s: "60" };
 
 function jsonOrText(text) {
   try {
@@ -36,15 +22,27 @@ function jsonOrText(text) {
   }
 }
 
-const inputsOf = (kind) => [...(OWN[kind] ?? []), ...COMMON];
+const isInMethod = (kind) => kind.in_java_method === "always";
+const inputsOf = (kind) => [...(isInMethod(kind) ? [METHOD] : []), ...kind.parameters, ...COMMON];
+const isNumeric = ({ type }) => type === "number" || type === "integer";
+// A number that must be given starts at its example. Other examples are only placeholders.
+const textOf = (input) => draft[input.name] ?? (input.required && isNumeric(input) ? input.example : "");
 
-function specOf({ kind, service, operation, from }) {
-  const { status, ...given } = Object.fromEntries(inputsOf(kind).map(({ name, read }) => [name, read(draft[name].trim())]));
-  const scope = kind === "exception" ? {} : { operation: operation || null, from: from || null };
-  return { kind, service, ...scope, ...given, [typeof status === "string" ? "grpc_status" : "status"]: status };
+function specOf(kind) {
+  const given = inputsOf(kind).filter((input) => textOf(input).trim());
+  const values = given.map((input) => [input.name, READERS[input.type](textOf(input).trim())]);
+  const scope = isInMethod(kind) ? {} : { operation: draft.operation || null, from: draft.from || null };
+  return { kind: kind.name, service: draft.service, ...scope, ...Object.fromEntries(values) };
 }
 
-export function faultForm(services, inject, busy) {
+function inputFor(input) {
+  const { name, label, help, required, example, minimum, maximum, type } = input;
+  const limits = isNumeric(input) ? { type: "number", min: minimum, max: maximum, step: type === "integer" ? 1 : "any" } : { spellcheck: "false" };
+  const oninput = (event) => (draft[name] = event.target.value);
+  return h("div", { key: name }, field(label, h("input", { ...limits, required, placeholder: example, title: help, value: textOf(input), oninput })));
+}
+
+export function faultForm(kinds, services, inject, busy) {
   if (!services.length) return empty("No service to break", "Add sidecars with `meshsleuth up` or `meshsleuth attach`.");
   const names = services.map((service) => service.name);
   draft.service ||= (services.find((service) => service.sidecars) ?? services[0]).name;
@@ -54,20 +52,19 @@ export function faultForm(services, inject, busy) {
       Object.assign(draft, reset, { [name]: value });
       redraw();
     });
-  const input = ({ name, label, props }) =>
-    h("div", { key: name }, field(label, h("input", { ...props, value: draft[name] ?? "", oninput: (event) => (draft[name] = event.target.value) })));
+  const kind = kinds.find(({ name }) => name === draft.kind);
   const onsubmit = (event) => {
     event.preventDefault();
-    inject(specOf(draft));
+    inject(specOf(kind));
   };
   return h(
     "form.form",
     { onsubmit },
     pick("Service", "service", names, { operation: "", from: "" }),
-    pick("Kind", "kind", KINDS),
-    draft.kind !== "exception" && pick("Operation", "operation", [["", "All"], ...operations.map((operation) => operation.name)]),
-    draft.kind !== "exception" && pick("Caller", "from", [["", "Any"], ...names.filter((name) => name !== draft.service)]),
-    inputsOf(draft.kind).map(input),
+    pick("Kind", "kind", kinds.map(({ name, label }) => [name, label])),
+    !isInMethod(kind) && pick("Operation", "operation", [["", "All"], ...operations.map((operation) => operation.name)]),
+    !isInMethod(kind) && pick("Caller", "from", [["", "Any"], ...names.filter((name) => name !== draft.service)]),
+    inputsOf(kind).map(inputFor),
     h("button.primary", { key: "submit", type: "submit", disabled: !isLoggedIn() }, busy ? "Waiting for the sidecars…" : "Inject"),
   );
 }
