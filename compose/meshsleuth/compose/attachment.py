@@ -72,8 +72,8 @@ class Attachment:
         folder = folder_of(containers[0]["Labels"])
         coverage = self._attach(name, services, folder, given, lambda: None)
         if restart and (stale := coverage.in_need_of_restart()):
-            self._report(f"Restarting {', '.join(status['name'] for status in stale)}.")
-            coverage.restart([status["id"] for status in stale])
+            self._report(f"Restarting {', '.join(status.name for status in stale)}.")
+            coverage.restart([status.id for status in stale])
         return self._once_listening(coverage)
 
     def detach(self, project: str | None, *, purge: bool) -> str:

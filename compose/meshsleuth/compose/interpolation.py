@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from dotenv.parser import parse_stream
 
+from meshsleuth.common.files.docker_variables import Expansion
 from meshsleuth.common.files.text_files import NotTextError, read_text
-from meshsleuth.compose.java.variables import Expansion
 
 _MAX_ENV_FILE_BYTES = 2**20
 # Compose also takes `NAME: value`, and python-dotenv does not.

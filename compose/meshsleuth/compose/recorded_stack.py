@@ -29,7 +29,7 @@ class RecordedStack:
         give_up = time.monotonic() + TIMEOUT_S
         while True:
             statuses = self._coverage.wait()
-            late = [s["name"] for s in statuses if s["listening_ports"] < before.get(s["name"], 0)]
+            late = [s.name for s in statuses if s.listening_ports < before.get(s.name, 0)]
             if not late:
                 return
             if time.monotonic() > give_up:
@@ -42,7 +42,7 @@ class RecordedStack:
         counts: dict[str, int] = {}
         changed = started = time.monotonic()
         while time.monotonic() < min(changed + _SETTLED_S, started + TIMEOUT_S):
-            latest = {s["name"]: s["listening_ports"] for s in self._coverage.wait()}
+            latest = {s.name: s.listening_ports for s in self._coverage.wait()}
             if latest != counts:
                 counts, changed = latest, time.monotonic()
             time.sleep(0.25)

@@ -67,7 +67,7 @@ def in_words(closed: Iterable[ClosedPorts]) -> str:
 
 def _closed_ports(api: APIClient, coverage: Coverage) -> Iterator[tuple[ClosedPorts, bool]]:
     """Yield each with whether its container is still starting. One that crashed is not."""
-    listening = {status["id"]: status["ports"] for status in coverage.wait()}
+    listening = {status.id: status.ports for status in coverage.wait()}
     for container in coverage.containers():
         if container["State"] != "running":
             continue

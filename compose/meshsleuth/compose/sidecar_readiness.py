@@ -12,6 +12,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane.containers import ControlPlane
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.services import ContainerStatus, Services
 from meshsleuth.contracts.fleet.heartbeats import INTERVAL_S, UNSEEN_SCAN_S
 
 TIMEOUT_S = 90
@@ -38,7 +39,7 @@ class Coverage:
     def containers(self) -> list[dict[str, Any]]:
         return containers_of(self._api, self._project)
 
-    def in_need_of_restart(self) -> list[dict[str, Any]]:
+    def in_need_of_restart(self) -> list[ContainerStatus]:
         """A new sidecar also lists requests that were only under way, so let it look again."""
         settled = time.monotonic() + 2 * UNSEEN_SCAN_S + INTERVAL_S
         while (found := list(filter(_needs_restart, self.wait()))) and time.monotonic() < settled:
@@ -50,31 +51,31 @@ class Coverage:
             list(pool.map(self._api.restart, ids))
         self.wait()
 
-    def wait(self) -> list[dict[str, Any]]:
+    def wait(self) -> list[ContainerStatus]:
         """Wait until each running container has a sidecar, or a reason for none."""
         last, progressed = None, time.monotonic()
         failing_since: dict[str, float] = {}
         while True:
-            listing: dict[str, Any] = {"attacher": None, "items": []}
+            listing = Services(attacher=None, items=[])
             with suppress(UserError):
-                listing = self.client.get("/api/v1/services", window="1s")
-            statuses = {c["id"]: c for service in listing["items"] for c in service["containers"]}
+                listing = self.client.get("/api/v1/services", Services, window="1s")
+            statuses = {c.id: c for service in listing.items for c in service.containers}
             live = [c for c in self.containers() if c["State"] in ("running", "paused")]
             for status in (statuses.get(container["Id"]) for container in live):
                 # A sidecar also fails if its container ends just then, which Docker says later.
-                if status and status["problem"]:
-                    since = failing_since.setdefault(status["id"], time.monotonic())
+                if status and status.problem:
+                    since = failing_since.setdefault(status.id, time.monotonic())
                     if time.monotonic() > since + _EXIT_NOTICE_S:
-                        name, problem = status["name"], status["problem"]
+                        name, problem = status.name, status.problem
                         raise UserError(f"The sidecar of {name} failed: {problem}")
             waiting = [c["Names"][0][1:] for c in live if not _is_ready(statuses.get(c["Id"]))]
-            if listing["attacher"] == "live" and not waiting:
+            if listing.attacher == "live" and not waiting:
                 return list(statuses.values())
             if len(waiting) != last:
                 last, progressed = len(waiting), time.monotonic()
                 if waiting:
                     self._report(f"Sidecars: {len(live) - len(waiting)} of {len(live)} ready.")
-            if listing["attacher"] != "live" or waiting:
+            if listing.attacher != "live" or waiting:
                 self.plane.raise_if_crashed()
             if time.monotonic() > progressed + TIMEOUT_S:
                 raise UserError(
@@ -84,14 +85,12 @@ class Coverage:
             time.sleep(_POLL_S)
 
 
-def _needs_restart(status: dict[str, Any]) -> bool:
+def _needs_restart(status: ContainerStatus) -> bool:
     """Restart an unseen connection's client where we can, since servers are often databases."""
-    return any(
-        c["direction"] == "outbound" or not c["in_stack"] for c in status["unseen_connections"]
-    )
+    return any(c.direction == "outbound" or not c.in_stack for c in status.unseen_connections)
 
 
-def _is_ready(status: dict[str, Any] | None) -> bool:
-    if status is None or status["state"] != "running" or status["problem"]:
+def _is_ready(status: ContainerStatus | None) -> bool:
+    if status is None or status.state != "running" or status.problem:
         return False
-    return bool(status["skipped"]) or (status["sidecar"] == "live" and not status["held"])
+    return bool(status.skipped) or (status.sidecar == "live" and not status.held)

@@ -1,1 +1,1 @@
-"""Read and write users' files: text, YAML and CSV."""
+"""Read and write users' files: text, YAML, CSV and Dockerfiles."""

@@ -162,11 +162,13 @@ def remove_containers(api: APIClient, containers: Iterable[Listed]) -> None:
 def _stop(api: APIClient, container: Listed, timeout_s: int) -> None:
     """Repeat the SIGTERM: the kernel drops it if the container's PID 1 has no handler yet."""
     # The attacher is not PID 1, and a second signal would cut its sign-off short.
-    needs_repeats = container["Labels"][names.ROLE] != "attacher"
+    if container["Labels"][names.ROLE] == "attacher":
+        api.stop(container["Id"], timeout=timeout_s)
+        return
     stopped = threading.Event()
 
     def repeat() -> None:
-        while needs_repeats and not stopped.wait(_SIGNAL_AGAIN_S):
+        while not stopped.wait(_SIGNAL_AGAIN_S):
             with suppress(*ENGINE_ERRORS):  # It may have ended just now.
                 api.kill(container["Id"], "SIGTERM")
 

@@ -10,8 +10,8 @@ from docker import APIClient
 from docker.errors import APIError
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.dockerfiles import split_instructions
 from meshsleuth.compose.engine.image import BuildError, build, has_image
-from meshsleuth.compose.java.instructions import split_instructions
 from meshsleuth.compose.java.jvm import Jvm, JvmError, find_jvm, scratch_container
 from meshsleuth.compose.java.recipes import Recipe
 from meshsleuth.compose.java.references import Reference

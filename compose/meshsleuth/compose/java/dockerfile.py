@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files import text_files
-from meshsleuth.compose.java.instructions import Instruction, escape_character, split_instructions
+from meshsleuth.common.files.docker_variables import Expansion
+from meshsleuth.common.files.dockerfiles import Instruction, escape_character, split_instructions
 from meshsleuth.compose.java.references import Reference
-from meshsleuth.compose.java.variables import Expansion
 
 _KEYWORD = re.compile(
     "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL"
     "|STOPSIGNAL|USER|VOLUME|WORKDIR"
 )
-_ARG_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"?|'[^']*'?|\\.|\S)+""")
 _PLATFORM = re.compile(r"\w+(?:/[\w.]+){0,2}", re.ASCII)
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm/v7"}
 
@@ -98,11 +97,10 @@ def _stages(
                 yield name, roots[name]
             elif not roots:
                 # Only an ARG above the first FROM reaches any FROM.
-                for word in _ARG_WORD.findall(instruction.text)[1:]:
-                    name, equals, default = word.partition("=")
+                for name, default in instruction.definitions():
                     if name in build_args:
                         variables[name] = build_args[name]
-                    elif equals:
+                    elif default is not None:
                         variables[name] = Expansion(default, variables, escape).value
         except ValueError as error:
             raise _LineError(instruction.number, f"{error}. Correct that line.") from None

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.files.dockerfiles import split_instructions
 from meshsleuth.common.files.text_files import read_text
-from meshsleuth.compose.java.instructions import split_instructions
 from meshsleuth.compose.java.references import Reference
 
 SHIPPED_JAR = Path(__file__).with_name("agent.jar")

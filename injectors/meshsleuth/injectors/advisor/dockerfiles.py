@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from meshsleuth.compose.java.instructions import split_instructions
+from meshsleuth.common.files.docker_variables import Expansion
+from meshsleuth.common.files.dockerfiles import Instruction, split_instructions
 from meshsleuth.injectors.advisor.files import read_text
 from meshsleuth.injectors.advisor.findings import Findings, Place, Text, UnreadableError
 from meshsleuth.injectors.advisor.shell import read_command, read_script
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^${}]*))?\}|\$(\w+)")
-_DEFINITION = re.compile(r"""(?<!\S)(\w+)=("[^"]*"|'[^']*'|\S*)""")
-_INSTRUCTION = re.compile(r"\s*(\w+)[ \t]*(.*)", re.DOTALL)
+_VARIABLE = re.compile(r"\$\{[^${}]*\}|\$\w+")
 _MAX_VALUE_LENGTH = 1_000
+_INSTRUCTION = re.compile(r"\s*(\w+)[ \t]*(.*)", re.DOTALL)
 
 
 class Build(NamedTuple):
@@ -26,7 +26,7 @@ def read_dockerfile(build: Build, findings: Findings) -> None:
     file = findings.name_of(build.dockerfile)
     try:
         instructions = list(_instructions(read_text(build.dockerfile), Place(file, 1)))
-        if not any(keyword == "FROM" for keyword, _ in instructions):
+        if not any(instruction.keyword == "FROM" for instruction, _ in instructions):
             raise UnreadableError("a Dockerfile needs a FROM instruction. Add one.")
     except UnreadableError as error:
         findings.skip_file(build.dockerfile, error)
@@ -40,17 +40,20 @@ def read_inline_dockerfile(text: Text, arguments: Mapping[str, str], findings: F
 
 
 def _read_instructions(
-    instructions: Iterable[tuple[str, Text]], arguments: Mapping[str, str], findings: Findings
+    instructions: Iterable[tuple[Instruction, Text]],
+    arguments: Mapping[str, str],
+    findings: Findings,
 ) -> None:
     variables: dict[str, str] = {}
     stages: set[str] = set()
-    for keyword, written in instructions:
-        body = Text(_expand(written, variables), written.place)
+    for instruction, written in instructions:
+        keyword, body = instruction.keyword, Text(_expand(written, variables), written.place)
         if keyword in ("ARG", "ENV"):
-            for name, value in _DEFINITION.findall(body):
-                variables[name] = value.strip("\"'")[:_MAX_VALUE_LENGTH]
-            declared = (word.partition("=")[0] for word in body.split() if keyword == "ARG")
-            variables |= {name: arguments[name] for name in declared if name in arguments}
+            for name, value in instruction.definitions():
+                if keyword == "ARG" and name in arguments:
+                    variables[name] = arguments[name]
+                elif value is not None:
+                    variables[name] = _expand(value, variables).strip("\"'")[:_MAX_VALUE_LENGTH]
         elif keyword == "FROM":
             findings.add("formats", "dockerfile", body.place)
             words = [word for word in body.split() if not word.startswith(("--", "\\"))]
@@ -62,11 +65,14 @@ def _read_instructions(
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
-    """Fill in `$NAME` and `${NAME:-default}`, as Docker does. Unknown names stay."""
+    """Fill in the variables that Docker would know. The others stay, for the shell."""
 
     def value_of(found: re.Match[str]) -> str:
-        value, default = variables.get(found[1] or found[3]), found[2]
-        return value or (default if default is not None else found[0] if value is None else "")
+        try:
+            expanded = Expansion(found[0], variables, escape="")
+        except ValueError:
+            return found[0]
+        return expanded.value if all(name in variables for name in expanded.unset) else found[0]
 
     return _VARIABLE.sub(value_of, text)
 
@@ -82,10 +88,10 @@ def _read_run(body: Text, findings: Findings) -> None:
         read_script(body, findings)
 
 
-def _instructions(content: str, start: Place) -> Iterator[tuple[str, Text]]:
+def _instructions(content: str, start: Place) -> Iterator[tuple[Instruction, Text]]:
     """An instruction keeps its line breaks, so that each word can be cited at its own line."""
     for instruction in split_instructions(content):
         continued = "\\\n".join(line.text for line in instruction.lines)
         if found := _INSTRUCTION.match("\n".join([continued, *instruction.heredoc_lines])):
             place = Place(start.file, start.line + instruction.number - 1)
-            yield found[1].upper(), Text(found[2], place)
+            yield instruction, Text(found[2], place)

@@ -17,6 +17,9 @@ _QUOTATION_OR_HEREDOC = re.compile(
 )
 
 
+_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"?|'[^']*'?|\\.|\S)+""")
+
+
 class Line(NamedTuple):
     offset: int
     text: str
@@ -37,6 +40,12 @@ class Instruction:
     @property
     def keyword(self) -> str:
         return "".join(self.text.split(maxsplit=1)[:1]).upper()
+
+    def definitions(self) -> Iterator[tuple[str, str | None]]:
+        """Yield each name of an ARG or an ENV, with its value as written if it has one."""
+        for word in _WORD.findall(self.text)[1:]:
+            name, equals, value = word.partition("=")
+            yield name, value if equals else None
 
     def offset_of(self, index: int) -> int:
         """Return where a character of `text` is in the file."""
