@@ -9,6 +9,8 @@ from tests.campaigns.plan_files import first_run, marker_fault, run_plan, write_
 from tests.support.harness import eventually, free_port, listens, run_cli
 from tests.support.outside_servers import start_prometheus, start_sshd
 
+pytestmark = pytest.mark.slow
+
 # It keeps VirtualServices in a file, as `kubectl get`, `create`, `replace` and `delete` would.
 KUBECTL = """#!{python} -S
 import json, pathlib, sys

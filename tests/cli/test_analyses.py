@@ -4,8 +4,12 @@ import json
 import os
 import sys
 
+import pytest
+
 from tests.support.harness import eventually
 from tests.support.servers import App
+
+pytestmark = pytest.mark.slow
 
 LOAD = """
 import sys, time, urllib.request

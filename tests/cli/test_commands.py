@@ -27,7 +27,10 @@ SIDECAR = ["sidecar", "--service=web", NO_REDIS]
         (["diagnoser", NO_REDIS], "Cannot reach Redis at redis://127.0.0.1:1"),
         (["diagnoser", "--redis=localhost:6379"], "is not a Redis URL"),
         (["diagnoser", NO_REDIS, "--listen=7070"], "--listen: '7070' is not HOST:PORT"),
-        (["diagnoser", NO_REDIS, "--config=absent.yaml"], "absent.yaml: No such file"),
+        (
+            [*SIDECAR, "--inbound=127.0.0.1:1=127.0.0.1:2", "--config=absent.yaml"],
+            "absent.yaml: No such file",
+        ),
         (SIDECAR, "Add --inbound or --outbound"),
         ([*SIDECAR, "--inbound=127.0.0.1:80"], "is not LISTEN=UPSTREAM"),
         ([*SIDECAR, "--outbound=db=127.0.0.1:1=127.0.0.1:99999"], "--outbound"),

@@ -3,14 +3,16 @@
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-from urllib.request import ProxyHandler, build_opener
 
 from meshsleuth.campaigns.plans.matrices import Edges
 from meshsleuth.campaigns.plans.model import StackSettings
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.http_client import fetch
+from meshsleuth.common.web.models import Page
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.services import Service, Services, Topology
+from meshsleuth.contracts.faults.spec import Fault
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.registry import CONNECTORS
 
@@ -43,10 +45,8 @@ def with_diagnoser(settings: StackSettings, usual_url: str | None) -> StackSetti
 
 
 def seen_edges(stack: Stack) -> Edges:
-    edges = stack.need_diagnoser().get("/api/v1/topology", window="1h")["edges"]
-    if found := [
-        (edge["caller"], edge["callee"]) for edge in edges if edge["caller"] and edge["calls"]
-    ]:
+    edges = stack.need_diagnoser().get("/api/v1/topology", Topology, window="1h").edges
+    if found := [(edge.caller, edge.callee) for edge in edges if edge.caller and edge.calls]:
         return found
     raise UserError("no call between services was seen in the last hour. Run `meshsleuth load`")
 
@@ -75,10 +75,10 @@ class Health:
     def _in_the_mesh(self) -> str | None:
         if self._diagnoser is None:
             return None
-        if active := self._diagnoser.get("/api/v1/faults")["items"]:
-            return f"A fault is active on {active[0]['service']}. Run `meshsleuth faults --clear`."
-        services = self._diagnoser.get("/api/v1/services", window="1s")["items"]
-        now = {service["name"]: _capacity(service) for service in services}
+        if active := self._diagnoser.get("/api/v1/faults", Page[Fault]).items:
+            return f"A fault is active on {active[0].service}. Run `meshsleuth faults --clear`."
+        services = self._diagnoser.get("/api/v1/services", Services, window="1s").items
+        now = {service.name: _capacity(service) for service in services}
         for name, (sidecars, listening) in self._usual.items():
             found = now.get(name, (0, 0))
             if found[0] < sidecars or found[1] < listening:
@@ -87,14 +87,14 @@ class Health:
         return None
 
 
-def _capacity(service: dict[str, Any]) -> tuple[int, int]:
-    ready = (c for c in service["containers"] if c["state"] == "running" and not c["held"])
-    return service["sidecars"], sum(container["listening_ports"] for container in ready)
+def _capacity(service: Service) -> tuple[int, int]:
+    ready = (c for c in service.containers if c.state == "running" and not c.held)
+    return service.sidecars, sum(container.listening_ports for container in ready)
 
 
 def _unanswered(url: str) -> str | None:
     try:
-        build_opener(ProxyHandler({})).open(url, timeout=_HEALTH_TIMEOUT_S).close()
-    except Exception as error:  # http.client raises several unrelated kinds.
+        status = fetch(url, timeout_s=_HEALTH_TIMEOUT_S, max_bytes=0).status
+    except (OSError, ValueError) as error:
         return f"The health check {url} fails: {error}."
-    return None
+    return f"The health check {url} answers {status}." if status >= 300 else None

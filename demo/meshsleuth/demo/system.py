@@ -14,6 +14,7 @@ from meshsleuth.common.addresses import Address, is_free
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import DEFAULT_PORT, Client
+from meshsleuth.contracts.api.ranking import Method, Ranking
 from meshsleuth.demo.processes import ProcessGroup
 from meshsleuth.demo.stack import CALLEES
 from meshsleuth.demo.stack.bugs import FAULTS
@@ -74,6 +75,9 @@ class DemoSystem:
             return len(ready) == len(CALLEES)
 
         self._wait_until(all_ready)
+
+    def ranking(self, method: Method = "origin") -> Ranking:
+        return self.client.get("/api/v1/ranking", Ranking, window="1h", method=method)
 
     def start_load(self) -> None:
         workload = Workload(LOCUSTFILE, self.shop_url, _USERS, LOAD_LIMIT_S)

@@ -17,6 +17,10 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_bytes, refuse_utf16
 from meshsleuth.contracts.api.client import Client
 
+SHAPE_CUT_SHORT = (
+    "The load stopped before its LoadTestShape had ended. "
+    "Raise --seconds or --requests to run all of it."
+)
 HOOK = Path(__file__).with_name("meshsleuth_hook.py")
 MAX_LOCUSTFILE_BYTES = 20 * 2**20
 _STOP_TIMEOUT_S = 5

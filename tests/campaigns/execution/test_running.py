@@ -8,6 +8,8 @@ import pytest
 from tests.campaigns.plan_files import client_of, first_run, marker_fault, run_plan, write_plan
 from tests.support.harness import free_port, run_cli
 
+pytestmark = pytest.mark.slow
+
 LOCUSTFILE = """
 import json
 from locust import FastHttpUser, constant, task
@@ -188,10 +190,3 @@ def test_bad_arguments_get_one_message(arguments, message):
     done = run_cli("campaign", *arguments)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert message in done.stderr
-
-
-def test_a_command_that_asks_no_stack_says_that_project_has_no_effect():
-    done = run_cli("campaign", "list", "--json", "--project=shop")
-    assert json.loads(done.stdout)["items"] == []
-    assert "--project has no effect" in done.stderr
-    assert run_cli("campaign", "list", env={"MESHSLEUTH_URL": "http://127.0.0.1:1"}).stderr == ""

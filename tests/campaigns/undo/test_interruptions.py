@@ -15,6 +15,8 @@ from meshsleuth.campaigns.undo.journal import Journal
 from meshsleuth.campaigns.undo.recovery import recover
 from tests.campaigns.plan_files import marker_fault, write_plan
 
+pytestmark = pytest.mark.slow
+
 STEPS = ["begin", "check health", "golden run", "inject", "note", "run the workload", "undo"]
 STEPS += ["undone", "await recovery", "collect", "end"]
 

@@ -9,7 +9,8 @@ from meshsleuth.campaigns.reports import FORMATS, FormatName
 from meshsleuth.campaigns.results import Campaign, CampaignSummary
 from meshsleuth.campaigns.storage import archive
 from meshsleuth.campaigns.undo.recovery import Undone, recover
-from meshsleuth.common.web.routing import Input, Page, Route
+from meshsleuth.common.web.models import Input, Page
+from meshsleuth.common.web.routing import Route
 
 
 class NewCampaign(Input):
@@ -43,8 +44,8 @@ async def stop_campaign(request: web.Request) -> Campaign:
 
 async def get_report(request: web.Request, query: ReportQuery) -> web.Response:
     """Give a campaign's report."""
-    campaign, chosen = await get_campaign(request), FORMATS[query.format]
-    text = await in_thread(lambda: chosen.render(campaign))
+    campaign_id, chosen = request.match_info["id"], FORMATS[query.format]
+    text = await in_thread(lambda: chosen.render(archive.read_campaign(campaign_id)))
     return web.Response(text=text, content_type=chosen.media_type)
 
 

@@ -10,7 +10,8 @@ from meshsleuth.campaigns.plans.catalog import plan_schema
 from meshsleuth.campaigns.plans.preparation import Validity, validate
 from meshsleuth.campaigns.plans.source import PlanSource
 from meshsleuth.campaigns.storage.stored_plans import PLANS, StoredPlan, add_plan
-from meshsleuth.common.web.routing import Input, Page, Route
+from meshsleuth.common.web.models import Input, Page
+from meshsleuth.common.web.routing import Route
 
 _PLAN_TYPES = ("application/yaml", "application/json")
 

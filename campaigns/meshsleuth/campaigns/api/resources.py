@@ -6,7 +6,8 @@ from meshsleuth.campaigns.api.threads import STACK_LOCATION, in_thread
 from meshsleuth.campaigns.plans import catalog
 from meshsleuth.campaigns.plans.catalog import InjectorInfo, Target, TargetType
 from meshsleuth.campaigns.storage.workers import WORKERS, NewWorker, Worker, add_worker
-from meshsleuth.common.web.routing import Input, Page, Route
+from meshsleuth.common.web.models import Input, Page
+from meshsleuth.common.web.routing import Route
 
 
 class TargetsQuery(Input):

@@ -18,6 +18,7 @@ from meshsleuth.campaigns.results import (
 from meshsleuth.campaigns.storage.json_store import write_whole
 from meshsleuth.common.errors import UserError, words_of
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.ranking import Ranking
 
 _TOP = 5
 
@@ -66,14 +67,14 @@ def _diagnosis(
         return None
     baseline = "/".join(workload_stats.window_of(golden).values())
     window = workload_stats.window_of(faulted)
-    ranking = diagnoser.get("/api/v1/ranking", by="service", baseline=baseline, **window)
-    entries = ranking["ranking"]
-    leading = {entry["service"] for entry in entries if entry["rank"] <= len(injected)}
+    ranking = diagnoser.get("/api/v1/ranking", Ranking, by="service", baseline=baseline, **window)
+    entries = ranking.ranking
+    leading = {entry.service for entry in entries if entry.rank <= len(injected)}
     return Diagnosis(
-        status=ranking["status"],
-        summary=ranking["summary"],
-        top=[entry["service"] for entry in entries[:_TOP]],
-        why=entries[0]["why"] if entries else None,
+        status=ranking.status,
+        summary=ranking.summary,
+        top=[entry.service for entry in entries[:_TOP]],
+        why=entries[0].why if entries else None,
         found=injected <= leading if injected else None,
     )
 

@@ -22,6 +22,7 @@ from meshsleuth.campaigns.plans.preparation import Prepared, PreparedExperiment,
 from meshsleuth.campaigns.results import Campaign, ExperimentResult, RunResult
 from meshsleuth.campaigns.stacks import Health, clock_offset_s
 from meshsleuth.campaigns.storage import archive
+from meshsleuth.campaigns.storage.archive import BusyError
 from meshsleuth.campaigns.storage.stored_plans import keep
 from meshsleuth.campaigns.undo.journal import Journal, pending_undos
 from meshsleuth.common.errors import UserError
@@ -49,7 +50,8 @@ class Runner:
                 check_live(prepared)
                 offsets = {name: clock_offset_s(site.stack) for name, site in sites.items()}
             except UserError as error:
-                raise type(error)(self._secrets.hide(str(error))) from None
+                kind = BusyError if isinstance(error, BusyError) else UserError
+                raise kind(self._secrets.hide(str(error))) from None
             held.enter_context(self._stopping_on_signals())
             self._begin()
             contexts = {name: self._context_of(site, offsets[name]) for name, site in sites.items()}

@@ -8,6 +8,8 @@ from meshsleuth.campaigns.plans.model import Bounds, Expectations
 from meshsleuth.campaigns.results import WorkloadStats
 from meshsleuth.campaigns.workloads.base import Counts
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.ranking import Ranking
+from meshsleuth.contracts.api.services import Topology
 from meshsleuth.contracts.metrics.latencies import QUANTILES, quantile
 
 USUAL_EXPECTATIONS = Expectations(error_share=Bounds(max=0.01))
@@ -53,19 +55,19 @@ def await_records(stats: WorkloadStats, clock_offset_s: float) -> None:
 def fill_in_from_the_mesh(stats: WorkloadStats, diagnoser: Client) -> None:
     """For a workload that does not count. Latencies are those of the busiest entry service."""
     window = window_of(stats)
-    while (ranking := diagnoser.get("/api/v1/ranking", **window))["quality"]["ingest_lag_s"]:
+    while (ranking := diagnoser.get("/api/v1/ranking", Ranking, **window)).quality.ingest_lag_s:
         if time.time() > stats.end.timestamp() + 60:
             return
         time.sleep(0.2)
-    totals = ranking["transactions"]
-    stats.requests = requests = totals["passed"] + totals["failed"]
+    totals = ranking.transactions
+    stats.requests = requests = totals.passed + totals.failed
     stats.requests_per_s = requests / (stats.end - stats.start).total_seconds()
-    stats.error_share = (totals["failed"] - totals["masked"]) / requests if requests else None
+    stats.error_share = (totals.failed - totals.masked) / requests if requests else None
     entry_edges = [
-        e for e in diagnoser.get("/api/v1/topology", **window)["edges"] if not e["caller"]
+        e for e in diagnoser.get("/api/v1/topology", Topology, **window).edges if not e.caller
     ]
     for metric in QUANTILES if entry_edges else ():
-        entry = max(entry_edges, key=lambda edge: edge["calls"])["callee"]
+        entry = max(entry_edges, key=lambda edge: edge.calls).callee
         query = {"service": entry, "metric": metric, "step_s": _ONE_STEP_S, **window}
         values = (point["value"] for point in diagnoser.get("/api/v1/series", **query)["items"])
         setattr(stats, metric, max((value for value in values if value is not None), default=None))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from meshsleuth.campaigns.plans.model import Plan
 from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.api.services import Services
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.containers import Containers
 from meshsleuth.injectors.registry import INJECTORS
@@ -54,7 +55,9 @@ def injectors() -> list[InjectorInfo]:
 
 
 def _services(stack: Stack) -> list[str]:
-    return [s["name"] for s in stack.need_diagnoser().get("/api/v1/services", window="1h")["items"]]
+    return [
+        s.name for s in stack.need_diagnoser().get("/api/v1/services", Services, window="1h").items
+    ]
 
 
 _LISTERS: dict[str, Callable[[Stack], list[str]]] = {

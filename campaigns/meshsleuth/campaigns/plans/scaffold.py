@@ -6,10 +6,12 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import COMPOSE_PROJECT, COMPOSE_SERVICE
+from meshsleuth.contracts.api.services import Edge, Service, Services, Topology
+from meshsleuth.contracts.faults.abort import Abort
+from meshsleuth.contracts.protocols.registry import PROTOCOLS
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.containers import Containers
 
@@ -30,18 +32,18 @@ class ScaffoldOptions:
 
 def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
     diagnoser = stack.need_diagnoser()
-    edges = [e for e in diagnoser.get("/api/v1/topology", window="1h")["edges"] if e["calls"]]
-    services = diagnoser.get("/api/v1/services", window="1h")["items"]
-    entry_edges = sorted((e for e in edges if not e["caller"]), key=lambda edge: -edge["calls"])
-    called = {edge["callee"] for edge in edges if edge["caller"]}
-    inner = [s for s in services if s["name"] in called] or [s for s in services if s["sidecars"]]
+    edges = [e for e in diagnoser.get("/api/v1/topology", Topology, window="1h").edges if e.calls]
+    services = diagnoser.get("/api/v1/services", Services, window="1h").items
+    entry_edges = sorted((e for e in edges if not e.caller), key=lambda edge: -edge.calls)
+    called = {edge.callee for edge in edges if edge.caller}
+    inner = [s for s in services if s.name in called] or [s for s in services if s.sidecars]
     if not inner:
         raise UserError("The diagnoser knows no service yet. Run `meshsleuth attach` first.")
-    host = options.host or _published_url(stack, entry_edges[0]["callee"] if entry_edges else None)
-    streams = [service["name"] for service in inner if _is_a_byte_stream(service)]
+    host = options.host or _published_url(stack, entry_edges[0].callee if entry_edges else None)
+    streams = [service.name for service in inner if _cannot_be_aborted(service)]
     groups = [
-        ("answers slowly", "kind: delay, delay: 100ms", [service["name"] for service in inner]),
-        ("answers 503", "kind: abort", [s["name"] for s in inner if s["name"] not in streams]),
+        ("answers slowly", "kind: delay, delay: 100ms", [service.name for service in inner]),
+        ("answers 503", "kind: abort", [s.name for s in inner if s.name not in streams]),
         ("resets connections", "kind: reset", streams),
     ]
     lines = [
@@ -60,7 +62,7 @@ def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
     ]
     for name, fault, names in groups:
         lines += _experiment(name, f"injector: mesh, {fault}", names)
-    in_docker = [service["name"] for service in inner if service["containers"]]
+    in_docker = [service.name for service in inner if service.containers]
     if stopping := _experiment("is stopped", "injector: docker, kind: stop", in_docker):
         lines.append("# A stopped container loses what it keeps in memory. If it may, add this:")
         lines += (f"#{line}" for line in stopping)
@@ -79,21 +81,20 @@ def _experiment(name: str, fault: str, services: list[str]) -> list[str]:
     return [f"  - name: {name}", matrix, f"    faults: [{{{fault}}}]"]
 
 
-def _is_a_byte_stream(service: dict[str, Any]) -> bool:
-    names = [operation["name"] for operation in service["operations"]]
-    return bool(names) and all(name.startswith("tcp ") for name in names)
+def _cannot_be_aborted(service: Service) -> bool:
+    names = {name for operation in service.operations for name in operation.protocols}
+    known = [PROTOCOLS[name] for name in names if name in PROTOCOLS]
+    return bool(known) and all(map(Abort().unsupported_field, known))
 
 
-def _workload(
-    options: ScaffoldOptions, host: str | None, entry_edges: list[dict[str, Any]]
-) -> list[str]:
+def _workload(options: ScaffoldOptions, host: str | None, entry_edges: list[Edge]) -> list[str]:
     if options.locustfile:
         path = os.path.relpath(options.locustfile, options.folder)
         address = f"host: {_yaml(host)}" if host else "# host: http://127.0.0.1:8080"
         return [f"locustfile: {_yaml(path)}", address, f"users: {options.users}"]
     if host is None:
         raise UserError("Where do users reach the stack? Pass --host, or a locustfile with -f.")
-    names = [operation["name"] for operation in entry_edges[0]["operations"]] if entry_edges else []
+    names = [operation.name for operation in entry_edges[0].operations] if entry_edges else []
     paths = [name[4:] for name in names if name.startswith("GET /") and "{" not in name]
     urls = [host.rstrip("/") + path for path in paths[:_MOST_PATHS] or ["/"]]
     return [

@@ -8,7 +8,7 @@ import typer
 
 from meshsleuth.cli.commands import campaign_reports as reports
 from meshsleuth.cli.commands import campaign_resources as resources
-from meshsleuth.cli.commands.campaign_options import UnusedProject, UnusedUrl, place
+from meshsleuth.cli.commands.stack_location import stack_location
 from meshsleuth.cli.options import AllowHost, Json, Project, Url, parsed
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.addresses import Address
@@ -48,7 +48,7 @@ def init(
         raise UserError(f"-o: {out} exists. Name a new file.")
     locustfile = locustfile or (_USUAL_LOCUSTFILE if _USUAL_LOCUSTFILE.is_file() else None)
     options = ScaffoldOptions(out.parent if out else Path(), locustfile, host, users, seconds)
-    plan = scaffold_plan(place(url, project).stack(), options)
+    plan = scaffold_plan(stack_location(url, project).stack(), options)
     if out:
         terminal.write_file(out, plan)
         terminal.print_result(f"Wrote {out}. Read it, then: meshsleuth campaign run {out}")
@@ -71,7 +71,7 @@ def validate(
     """
     from meshsleuth.campaigns.plans import preparation
 
-    result = preparation.validate(_source(plan), place(url, project) if live else None)
+    result = preparation.validate(_source(plan), stack_location(url, project) if live else None)
     if as_json:
         terminal.print_json(result.model_dump(mode="json"))
         return
@@ -101,7 +101,7 @@ def run(
     from meshsleuth.campaigns.storage.archive import new_id
 
     formats = reports.formats_of(out)
-    prepared = prepare(_source(plan), place(url, project))
+    prepared = prepare(_source(plan), stack_location(url, project))
     keep_only(prepared, only or ())
     campaign = Runner(prepared, new_id(), _print_progress_if_open).run()
     reports.write_reports(campaign, formats)
@@ -117,8 +117,6 @@ def run(
 
 def stop(
     campaign_id: reports.CampaignId,
-    url: UnusedUrl = None,
-    project: UnusedProject = None,
     as_json: Json = False,
 ) -> None:
     """Stop a running campaign, and wait until its faults are undone.
@@ -144,8 +142,6 @@ def recover(
     forget: Annotated[
         bool, typer.Option("--forget", help="Give up on what cannot be undone.")
     ] = False,
-    url: UnusedUrl = None,
-    project: UnusedProject = None,
     as_json: Json = False,
 ) -> None:
     """Undo what killed runners have left.
@@ -177,7 +173,10 @@ def serve(
     address = parsed("--listen", Address.parse, listen)
     ready = f"Campaigns are served at http://{address}. /openapi.json lists the routes."
     server.serve(
-        address, allow_host or (), place(url, project), lambda: terminal.print_progress(ready)
+        address,
+        allow_host or (),
+        stack_location(url, project),
+        lambda: terminal.print_progress(ready),
     )
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli.commands.campaign_options import UnusedProject, UnusedUrl
 from meshsleuth.cli.options import Json
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
@@ -23,7 +22,7 @@ ReportFiles = Annotated[
 ]
 
 
-def campaigns(url: UnusedUrl = None, project: UnusedProject = None, as_json: Json = False) -> None:
+def campaigns(as_json: Json = False) -> None:
     """List this machine's campaigns, newest first.
 
     Example: meshsleuth campaign list
@@ -40,8 +39,6 @@ def campaigns(url: UnusedUrl = None, project: UnusedProject = None, as_json: Jso
 
 def show(
     campaign_id: CampaignId,
-    url: UnusedUrl = None,
-    project: UnusedProject = None,
     as_json: Json = False,
 ) -> None:
     """Print a campaign's results, run by run.
@@ -61,8 +58,6 @@ def show(
 def report(
     campaign_id: CampaignId,
     out: ReportFiles,
-    url: UnusedUrl = None,
-    project: UnusedProject = None,
     as_json: Json = False,
 ) -> None:
     """Write a campaign's report.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.commands.campaign_options import UnusedProject, UnusedUrl, place
+from meshsleuth.cli.commands.stack_location import stack_location
 from meshsleuth.cli.options import Json, Project, Url
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
@@ -17,8 +17,6 @@ def plans(
     plan_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Print this plan.")] = None,
     add: Annotated[Path | None, typer.Option(help="Check this file, and keep it.")] = None,
     delete: Delete = False,
-    url: UnusedUrl = None,
-    project: UnusedProject = None,
     as_json: Json = False,
 ) -> None:
     """List, add, print or delete kept plans. Each plan that has run is kept.
@@ -49,8 +47,6 @@ def workers(
     identity_file: Annotated[Path | None, typer.Option(help="By default, ssh's own.")] = None,
     known_hosts: Annotated[Path | None, typer.Option(help="By default, ssh's own.")] = None,
     delete: Delete = False,
-    url: UnusedUrl = None,
-    project: UnusedProject = None,
     as_json: Json = False,
 ) -> None:
     """List, add or delete the machines that run workloads over SSH.
@@ -81,7 +77,7 @@ def workers(
         terminal.print_items(found, ["name", "user", "host", "port"], "No worker is kept.", as_json)
 
 
-def injectors(url: UnusedUrl = None, project: UnusedProject = None, as_json: Json = False) -> None:
+def injectors(as_json: Json = False) -> None:
     """List the installed injectors. --json adds the keys that each takes.
 
     Example: meshsleuth campaign injectors
@@ -108,7 +104,7 @@ def targets(
     if types:
         terminal.print_items(catalog.target_types(), ["name", "injectors"], "", as_json)
     else:
-        found = catalog.targets(place(url, project).stack(), wanted)
+        found = catalog.targets(stack_location(url, project).stack(), wanted)
         terminal.print_items(found, ["type", "name"], "The stack has no such target.", as_json)
 
 

@@ -7,18 +7,19 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli.commands.rank import live_ranking, render
 from meshsleuth.cli.options import Json
 from meshsleuth.cli.output import terminal
+from meshsleuth.cli.output.ranking import live_ranking, render
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import DEFAULT_URL
 from meshsleuth.demo.stack.bugs import FAULTS
 
 if TYPE_CHECKING:
+    from meshsleuth.contracts.api.ranking import Ranking
     from meshsleuth.demo.system import DemoSystem
 
 _NAMES = ", ".join([*FAULTS, "none"])
@@ -68,7 +69,7 @@ def demo(
             injected = (
                 {"service": broken.service, "operation": broken.operation} if broken else None
             )
-            terminal.print_json(ranking | {"injected": injected})
+            terminal.print_json(ranking.model_dump(mode="json") | {"injected": injected})
         else:
             terminal.console().print("", render(ranking), "", sep="\n")
             _compare_with_ochiai(system, ranking)
@@ -98,16 +99,16 @@ def _start(system: DemoSystem, fault: str) -> None:
 
 
 def _watch(
-    system: DemoSystem, seconds: int, limit: float, show: Callable[[dict[str, Any]], None]
-) -> dict[str, Any]:
+    system: DemoSystem, seconds: int, limit: float, show: Callable[[Ranking], None]
+) -> Ranking:
     """Follow the ranking for some seconds of traffic, which starts once Locust is up."""
     end = time.monotonic() + _FIRST_TRAFFIC_TIMEOUT_S
     waiting = True
     while True:
         time.sleep(1)
         system.check()
-        ranking: dict[str, Any] = system.client.get("/api/v1/ranking", window="1h")
-        if waiting and any(ranking["transactions"].values()):
+        ranking = system.ranking()
+        if waiting and any(ranking.transactions.model_dump().values()):
             waiting, end = False, time.monotonic() + seconds - 0.5
         if not waiting:
             show(ranking)
@@ -115,10 +116,10 @@ def _watch(
             return ranking
 
 
-def _compare_with_ochiai(system: DemoSystem, ranking: dict[str, Any]) -> None:
-    if ranking["status"] == "suspects":
-        plain = system.client.get("/api/v1/ranking", window="1h", method="ochiai")["ranking"]
-        if (tied := sum(entry["rank"] == 1 for entry in plain)) > 1:
+def _compare_with_ochiai(system: DemoSystem, ranking: Ranking) -> None:
+    if ranking.status == "suspects":
+        plain = system.ranking("ochiai").ranking
+        if (tied := sum(entry.rank == 1 for entry in plain)) > 1:
             terminal.print_result(
                 f"Plain Ochiai ties {tied} operations for first: they always run together."
             )

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli.commands.rank import By, Failures, Method, render
+from meshsleuth.cli.commands.rank import By, Failures, Method
 from meshsleuth.cli.options import Json
 from meshsleuth.cli.output import terminal
+from meshsleuth.cli.output.ranking import render
 
 if TYPE_CHECKING:
     from meshsleuth.diagnoser.spans.naming import SpanNamer
@@ -35,7 +36,7 @@ def diagnose(
     Example: meshsleuth diagnose incident.json --baseline yesterday.json --by service
     """
     from meshsleuth.diagnoser.counts.tallies import tally_of
-    from meshsleuth.diagnoser.ranking.scoring import Question
+    from meshsleuth.diagnoser.ranking.evidence import Question
     from meshsleuth.diagnoser.spans.naming import SpanNamer
     from meshsleuth.diagnoser.storage.renames import Renames
     from meshsleuth.diagnoser.trace_files.diagnosis import diagnose_traces
@@ -52,13 +53,13 @@ def diagnose(
         renamed = None if usual is None else Renames(namer.take_renames()).in_tally(usual)
         ranking = diagnose_traces(traces, renamed, Question(by, method, failures, hints))
         del traces
-        shown = ranking.model_dump(mode="json") | {"file": str(path)}
         if as_json:
+            shown = ranking.model_dump(mode="json") | {"file": str(path)}
             terminal.print_json(shown, one_line=True)
             continue
         if len(incidents) > 1:
             terminal.console().rule(terminal.text(path), align="left")
-        terminal.console().print(render(shown, example_prefix="trace "))
+        terminal.console().print(render(ranking, example_prefix="trace "))
 
 
 def _read(path: Path, namer: SpanNamer) -> Traces:

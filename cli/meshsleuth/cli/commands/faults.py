@@ -1,9 +1,10 @@
 """`meshsleuth inject` and `meshsleuth faults`."""
 
+import inspect
 import math
-import re
 import time
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import quote
 
 import msgspec
@@ -13,42 +14,68 @@ from meshsleuth.cli.commands.impact import report_fault
 from meshsleuth.cli.options import Json, Project, Url, connect, parsed
 from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.durations import parse_duration
-from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.faults.rules import Kind
+from meshsleuth.common.errors import FieldError, UserError
+from meshsleuth.contracts.faults.base import DeclaredParameter
+from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, kinds_that_take
 from meshsleuth.contracts.metrics.names import SAMPLES_ARRIVE_S
 
-_FLAG_OF_FIELD = {
-    "ttl_s": "--for",
-    "delay_ms": "--delay",
-    "jitter_ms": "--jitter",
-    **{n: f"--{n.replace('_', '-')}" for n in ("operation", "from", "percent", "status", "seed")},
-    "point": "--point",
-    **{n: f"--{n.replace('_', '-')}" for n in ("max_count", "grpc_status", "field", "value")},
-    **{n: f"--{n.replace('_', '-')}" for n in ("after_bytes", "bytes_per_s")},
-}
+if TYPE_CHECKING:
+    from meshsleuth.contracts.faults.spec import Fault
 
 
+def _flag_of(field: str) -> str:
+    name = PARAMETERS[field].short_name if field in PARAMETERS else field
+    return {"ttl_s": "--for", "kind": "KIND", "service": "SERVICE"}.get(
+        name, f"--{name.replace('_', '-')}"
+    )
+
+
+def _with_parameter_flags[Command: Callable[..., None]](command: Command) -> Command:
+    """Put a flag for each parameter of each kind of fault in the place of `**parameters`."""
+    kind, *others, _ = inspect.signature(command).parameters.values()
+    flags = []
+    for name, parameter in PARAMETERS.items():
+        help_text = f"For {' or '.join(kinds_that_take(name))}. {parameter.about.help}"
+        is_text = parameter.is_duration or parameter.type is Any
+        metavar = "DURATION" if parameter.is_duration else None
+        option = typer.Option(_flag_of(name), help=help_text, metavar=metavar)
+        annotation = Annotated[(str if is_text else parameter.type) | None, option]  # type: ignore[valid-type]
+        flags.append(inspect.Parameter(name, others[-1].kind, default=None, annotation=annotation))
+    choice = kind.replace(annotation=Annotated[Literal[*KINDS], typer.Argument(metavar="KIND")])
+    command.__signature__ = inspect.Signature([choice, *others, *flags])  # type: ignore[attr-defined]
+    del command.__annotations__["kind"]
+    kinds = (
+        f"  {name:10}{inspect.getdoc(one) or ''}".split("\n")[0] for name, one in KINDS.items()
+    )
+    command.__doc__ = f"{inspect.getdoc(command)}\n\n\b\nKIND is one of:\n{'\n'.join(kinds)}"
+    return command
+
+
+def _api_value(parameter: DeclaredParameter, given: Any) -> object:
+    if parameter.is_duration:
+        return 1000 * parsed(_flag_of(parameter.name), parse_duration, given)
+    if parameter.type is Any:
+        try:
+            return msgspec.json.decode(given)
+        except msgspec.DecodeError:
+            return given  # Text needs no quotes.
+    return given
+
+
+@_with_parameter_flags
 def inject(
-    kind: Kind,
+    kind: str,
     service: str,
-    operation: Annotated[str | None, typer.Option(help="Such as 'GET /quotes/{id}'.")] = None,
-    caller: Annotated[str | None, typer.Option("--from", help="Only this caller's calls.")] = None,
+    operation: Annotated[
+        str | None, typer.Option(help="Hit only this operation, such as 'GET /quotes/{id}'.")
+    ] = None,
+    caller: Annotated[str | None, typer.Option("--from", help="Hit only this caller.")] = None,
     percent: Annotated[float, typer.Option(help="The share of calls to hit.")] = 100,
-    duration: Annotated[str, typer.Option("--for", help="When the fault expires.")] = "60s",
-    delay: Annotated[str | None, typer.Option(help="For a delay: its length.")] = None,
-    jitter: Annotated[str | None, typer.Option(help="For a delay: more or less.")] = None,
-    status: Annotated[int | None, typer.Option(help="For an abort. By default, 503.")] = None,
-    grpc_status: Annotated[str | None, typer.Option(help="For an abort of gRPC calls.")] = None,
-    after_bytes: Annotated[
-        int | None, typer.Option(help="For truncate: how much of the body. By default, half.")
-    ] = None,
-    bytes_per_s: Annotated[int | None, typer.Option(help="For throttle: the pace.")] = None,
-    field: Annotated[str | None, typer.Option(help="For replace: such as items[*].price.")] = None,
-    value: Annotated[str | None, typer.Option(help="For replace: JSON, or else text.")] = None,
+    duration: Annotated[str, typer.Option("--for", help="How long the fault lasts.")] = "60s",
     point: Annotated[
-        str | None, typer.Option(help="For an exception or a delay in Java: see `points`.")
+        str | None, typer.Option(help="Act in this Java method. `meshsleuth points` lists them.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Hit the same calls on each run.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Hit the same calls each time.")] = None,
     max_count: Annotated[int | None, typer.Option(help="End after this many hits.")] = None,
     baseline: Annotated[
         str | None, typer.Option(help="Wait this long first, and print the impact at the end.")
@@ -57,13 +84,17 @@ def inject(
     url: Url = None,
     project: Project = None,
     as_json: Json = False,
+    **parameters: Any,
 ) -> None:
-    """Delay, fail or spoil a service's calls for a while.
+    """Delay, fail or change a service's calls for a while.
 
     Example: meshsleuth inject delay quotes --delay 200ms --percent 50 --for 2m
     """
-    if not math.isfinite(percent):
-        raise UserError("--percent: should be a number from 0 to 100.")
+    from meshsleuth.contracts.faults.spec import Fault
+
+    for name, number in {"percent": percent, **parameters}.items():
+        if isinstance(number, float) and not math.isfinite(number):
+            raise UserError(f"{_flag_of(name)}: should be a finite number.")
     spec = {
         "kind": kind,
         "service": service,
@@ -71,17 +102,14 @@ def inject(
         "from": caller,
         "percent": percent,
         "ttl_s": parsed("--for", parse_duration, duration),
-        "delay_ms": None if delay is None else 1000 * parsed("--delay", parse_duration, delay),
-        "jitter_ms": None if jitter is None else 1000 * parsed("--jitter", parse_duration, jitter),
-        "status": status,
-        "grpc_status": grpc_status,
-        "after_bytes": after_bytes,
-        "bytes_per_s": bytes_per_s,
-        "field": field,
-        "value": _json_or_text(value),
         "point": point,
         "seed": seed,
         "max_count": max_count,
+        **{
+            n: _api_value(PARAMETERS[n], given)
+            for n, given in parameters.items()
+            if given is not None
+        },
     }
     plots.check(out)
     if out and not baseline:
@@ -91,31 +119,28 @@ def inject(
         if baseline:
             wait_s = parsed("--baseline", parse_duration, baseline)
             # So that a mistake shows now, and not after the wait.
-            if doubt := client.post("/api/v1/faults?dry_run=true", spec)["warning"]:
+            if doubt := client.post("/api/v1/faults?dry_run=true", spec, Fault).warning:
                 terminal.warn(doubt)
             terminal.print_progress(f"Watching the baseline for {baseline}.")
             time.sleep(wait_s)
-        fault = client.post("/api/v1/faults", spec)
-    except UserError as error:
-        message = re.sub(r"^\w+(?=:)", lambda m: _FLAG_OF_FIELD.get(m[0], m[0]), str(error))
-        raise UserError(message) from None
-    if fault["warning"]:
-        terminal.warn(fault["warning"])
+        fault = client.post("/api/v1/faults", spec, Fault)
+    except FieldError as error:
+        raise UserError(f"{_flag_of(error.field)}: {error.problem}") from None
+    if fault.warning:
+        terminal.warn(fault.warning)
     if baseline:
-        terminal.print_progress(f"Fault {fault['id']} is in force for {duration}.")
+        terminal.print_progress(f"Fault {fault.id} is in force for {duration}.")
         try:
-            time.sleep(fault["ttl_s"] + SAMPLES_ARRIVE_S)
+            time.sleep(fault.ttl_s + SAMPLES_ARRIVE_S)
         finally:
-            ended = client.delete(f"/api/v1/faults/{fault['id']}")
-        if not ended["matched"]:
+            ended = client.delete(f"/api/v1/faults/{fault.id}", Fault)
+        if not ended.matched:
             terminal.warn("The fault hit no call. Send traffic while it is in force.")
-        report_fault(client, fault["id"], baseline, out, as_json)
+        report_fault(client, fault.id, baseline, out, as_json)
     elif as_json:
-        terminal.print_json(fault)
+        terminal.print_model(fault)
     else:
-        terminal.print_result(
-            f"Fault {fault['id']} is in force for {duration}: {_describe(fault)}."
-        )
+        terminal.print_result(f"Fault {fault.id} is in force for {duration}: {_describe(fault)}.")
         terminal.print_result(
             "`meshsleuth faults` counts its hits, and `meshsleuth faults --clear` ends it."
         )
@@ -133,43 +158,30 @@ def faults(
 
     Example: meshsleuth faults --clear
     """
+    from meshsleuth.common.web.models import Page
+    from meshsleuth.contracts.faults.spec import Fault
+
     client = connect(url, project)
-    path = f"/api/v1/faults/{quote(fault_id, safe='')}" if fault_id else "/api/v1/faults"
-    reply = client.delete(path) if clear else client.get(path, state="all" if ended_too else None)
-    items = [reply] if fault_id else reply["items"]
+    reply: Fault | Page[Fault]
+    if fault_id:
+        path = f"/api/v1/faults/{quote(fault_id, safe='')}"
+        reply = client.delete(path, Fault) if clear else client.get(path, Fault)
+    elif clear:
+        reply = client.delete("/api/v1/faults", Page[Fault])
+    else:
+        reply = client.get("/api/v1/faults", Page[Fault], state="all" if ended_too else None)
+    items = [reply] if isinstance(reply, Fault) else reply.items
     if as_json:
-        terminal.print_json(reply)
+        terminal.print_model(reply)
     elif items:
-        rows = [
-            (f["id"], f["state"], f["matched"], f"{f['remaining_s']:.0f}s", _describe(f))
-            for f in items
-        ]
+        rows = [(f.id, f.state, f.matched, f"{f.remaining_s:.0f}s", _describe(f)) for f in items]
         terminal.console().print(terminal.table(["id", "state", "hits>", "left>", "fault"], rows))
     else:
         terminal.print_result("No fault is active.")
 
 
-def _json_or_text(value: str | None) -> object:
-    try:
-        return None if value is None else msgspec.json.decode(value)
-    except msgspec.DecodeError:
-        return value
-
-
-def _describe(fault: dict[str, Any]) -> str:
-    action = fault["kind"]
-    if action == "delay":
-        jitter = f" ± {fault['jitter_ms']:g}" if fault["jitter_ms"] else ""
-        action += f" by {fault['delay_ms']:g}{jitter} ms"
-    elif action == "abort":
-        action += f" with {fault['grpc_status'] or fault['status']}"
-    elif action == "truncate" and fault["after_bytes"] is not None:
-        action += f" after {fault['after_bytes']:,} bytes"
-    elif action == "throttle":
-        action += f" to {fault['bytes_per_s']:,.0f} bytes a second"
-    elif action == "replace":
-        action += f" {fault['field']} with {msgspec.json.encode(fault['value']).decode()}"
-    target = " ".join(filter(None, (fault["service"], fault["operation"], fault["point"])))
-    caller = f" from {fault['from']}" if fault["from"] else ""
-    limit = f", at most {fault['max_count']}" if fault["max_count"] else ""
-    return f"{action}, {fault['percent']:g}% of calls to {target}{caller}{limit}"
+def _describe(fault: "Fault") -> str:
+    target = " ".join(filter(None, (fault.service, fault.operation, fault.point)))
+    caller = f" from {fault.caller}" if fault.caller else ""
+    limit = f", at most {fault.max_count}" if fault.max_count else ""
+    return f"{fault.effect}, {fault.percent:g}% of calls to {target}{caller}{limit}"

@@ -1,8 +1,10 @@
 """`meshsleuth impact`."""
 
-from dataclasses import asdict
+from __future__ import annotations
+
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import quote
 
 import typer
@@ -11,6 +13,9 @@ from meshsleuth.cli.options import Json, Project, Url, connect
 from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import Client
+
+if TYPE_CHECKING:
+    from meshsleuth.contracts.api.impact import Impact, Plot
 
 _MOST_PANELS = 40
 
@@ -57,6 +62,8 @@ def impact(
     if fault:
         report_fault(connect(url, project), fault, before, out, as_json)
         return
+    from meshsleuth.contracts.api.impact import MetricImpact, Plot
+
     if csv and start_index is not None:
         from meshsleuth.cli.csv_input import read_columns
         from meshsleuth.diagnoser.impact.analysis import analyse
@@ -69,100 +76,94 @@ def impact(
         start = [*timeline.positions, len(values)][start_index]
         analysis = analyse(values, start, controls)
         notes = [*analysis.impact.notes, *filter(None, [timeline.note])]
-        result: dict[str, Any] = asdict(analysis.impact) | {"notes": notes, "unit": unit or None}
+        result: Impact = replace(analysis.impact, notes=notes)
+        shown, rate_change = asdict(result) | {"unit": unit or None}, None
         title += f" ({unit})" if unit else ""
-        plot = {"values": values, "start_index": start, "path": analysis.path}
+        plot: Plot | None = Plot(values=list(values), start_index=start, path=analysis.path)
     else:
         query = {"service": service, "metric": metric, "at": at, "before": before, "after": after}
-        result = connect(url, project).get(
-            "/api/v1/impact", **query, control=control, plot=bool(out)
+        result = live = connect(url, project).get(
+            "/api/v1/impact", MetricImpact, **query, control=control, plot=bool(out)
         )
-        title, plot = f"{service} {metric}", result.pop("plot")
-    if out:
-        plots.write(out, [_panel(f"{title}: {result['verdict']}", plot)])
-    terminal.print_json(result) if as_json else _print_one(title, result)
+        title, plot, rate_change = f"{service} {metric}", live.plot, live.request_rate_change
+        shown = {name: value for name, value in vars(live).items() if name != "plot"}
+    if out and plot:
+        plots.write(out, [_panel(f"{title}: {result.verdict}", plot)])
+    terminal.print_json(shown) if as_json else _print_one(title, result, rate_change)
 
 
 def report_fault(
     client: Client, fault: str, before: str | None, out: Path | None, as_json: bool
 ) -> None:
-    blast = client.get(
-        f"/api/v1/faults/{quote(fault, safe='')}/impact", before=before, plot=bool(out)
-    )
-    rows = blast["items"]
-    hit = [row for row in rows if row["verdict"] == "impact"]
+    from meshsleuth.contracts.api.impact import BlastRadius
+
+    path = f"/api/v1/faults/{quote(fault, safe='')}/impact"
+    blast = client.get(path, BlastRadius, before=before, plot=bool(out))
+    rows = blast.items
+    hit = [row for row in rows if row.verdict == "impact"]
     if out:
-        shown = (hit or rows)[:_MOST_PANELS]
-        plots.write(out, [_panel(f"{r['service']} {r['metric']}", r.pop("plot")) for r in shown])
+        drawn = (hit or rows)[:_MOST_PANELS]
+        plots.write(out, [_panel(f"{r.service} {r.metric}", r.plot) for r in drawn if r.plot])
+        blast.items = [replace(row, plot=None) for row in rows]
     if as_json:
-        terminal.print_json(blast)
+        terminal.print_model(blast)
         return
-    tested = sum(row["verdict"] != "no_data" for row in rows)
+    tested = sum(row.verdict != "no_data" for row in rows)
     if not tested:
-        terminal.print_result(
-            f"no_data: {rows[0]['notes'][0] if rows else 'No service has samples then.'}"
-        )
+        cause = rows[0].notes[0] if rows else "No service has samples from that time."
+        terminal.print_result(f"no_data: {cause}")
         return
     terminal.print_result(
         f"Fault {fault} changed {len(hit)} of {tested} metrics, at a false-discovery rate of 5%."
     )
-    headings = [
-        "service",
-        "metric",
-        "predicted>",
-        "observed>",
-        "effect>",
-        "95% interval>",
-        "q>",
-        "requests>",
-    ]
+    figures = ["predicted>", "observed>", "effect>", "95% interval>", "q>", "requests>"]
     cells = [
         (
-            *(
-                r["service"],
-                r["metric"],
-                terminal.number(r["predicted"]),
-                terminal.number(r["observed"]),
-            ),
-            *(*_effect(r), f"{r['q_value']:.3f}", _share(r["request_rate_change"])),
+            *(r.service, r.metric, _number(r.predicted), _number(r.observed)),
+            *(*_effect(r), f"{r.q_value:.3f}", _share(r.request_rate_change)),
         )
         for r in hit
     ]
     if cells:
-        terminal.console().print("", terminal.table(headings, cells), sep="\n")
+        table = terminal.table(["service", "metric", *figures], cells)
+        terminal.console().print("", table, sep="\n")
+
+
+def _number(value: float | None) -> str | None:
+    return None if value is None else terminal.number(value)
 
 
 def _share(value: float | None) -> str | None:
     return None if value is None else f"{value:+,.0%}" if abs(value) >= 0.1 else f"{value:+.1%}"
 
 
-def _effect(result: dict[str, Any]) -> tuple[str | None, str]:
-    kind = "absolute" if result["relative_effect"] is None else "relative"
-    spell = terminal.number if kind == "absolute" else _share
-    low, high = map(spell, result[f"{kind}_interval"])
-    return spell(result[f"{kind}_effect"]), f"{low} to {high}"
+def _effect(result: Impact) -> tuple[str | None, str]:
+    effect, interval, spell = result.relative_effect, result.relative_interval, _share
+    if effect is None:
+        effect, interval, spell = result.absolute_effect, result.absolute_interval, _number
+    return spell(effect), " to ".join(str(spell(end)) for end in interval or ())
 
 
-def _print_one(title: str, result: dict[str, Any]) -> None:
-    terminal.print_result(f"{result['verdict']}: {title}")
-    if result["p_value"] is not None:
+def _print_one(title: str, result: Impact, rate_change: float | None) -> None:
+    terminal.print_result(f"{result.verdict}: {title}")
+    if result.p_value is not None:
         observed, predicted = (
-            terminal.number(result["observed"]),
-            terminal.number(result["predicted"]),
+            _number(result.observed),
+            _number(result.predicted),
         )
         effect, interval = _effect(result)
         terminal.print_result(
             f"Observed {observed}, predicted {predicted}: {effect} (95% interval {interval})."
         )
-        terminal.print_result(f"Two-sided p = {result['p_value']:.2g}.")
-    if change := _share(result.get("request_rate_change")):
+        terminal.print_result(f"Two-sided p = {result.p_value:.2g}.")
+    if change := _share(rate_change):
         terminal.print_result(f"The request rate changed by {change}.")
-    for note in result["notes"]:
+    for note in result.notes:
         terminal.print_result(note)
 
 
-def _panel(title: str, plot: dict[str, Any]) -> str:
-    before: list[float | None] = [None] * plot["start_index"]
-    low, middle, high = ([*before, *(point[n] for point in plot["path"])] for n in range(3))
-    series = [("observed", plot["values"]), ("predicted", middle)]
-    return plots.lines(title, series, "samples", band=(low, high), mark=plot["start_index"])
+def _panel(title: str, plot: Plot) -> str:
+    before: list[float | None] = [None] * plot.start_index
+    low, middle, high = ([*before, *(point[n] for point in plot.path)] for n in range(3))
+    series = [("observed", plot.values), ("predicted", middle)]
+    return plots.lines(title, series, "samples", band=(low, high), mark=plot.start_index)

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
     from meshsleuth.loadtests import runner
 
 DEFAULT_SECONDS = 60
-SHAPE_CUT_SHORT = (
-    "The load stopped before its LoadTestShape had ended. "
-    "Raise --seconds or --requests to run all of it."
-)
 _PIPED_PROGRESS_S = 5
 
 
@@ -110,6 +106,8 @@ def load(
 
 
 def _caveats(result: "runner.Progress") -> Iterator[str]:
+    from meshsleuth.loadtests.runner import SHAPE_CUT_SHORT
+
     if result.shapes_cut_short:
         yield SHAPE_CUT_SHORT
     if result.unlinked_failures:

@@ -22,19 +22,21 @@ def open_dashboard(
 
     Example: meshsleuth open --project shop
     """
+    from meshsleuth.contracts.api.logins import LoginCode
+
     client = connect(url, project)
-    login = client.post("/api/v1/login-codes", {})
+    login = client.post("/api/v1/login-codes", {}, LoginCode)
     # In the fragment, which a browser never sends, so that no log on the way holds the code.
-    link = f"{client.url}/#login={login['code']}"
+    link = f"{client.url}/#login={login.code}"
     if as_json:
-        terminal.print_json({"url": link, "expires_in_s": login["expires_in_s"]})
+        terminal.print_json({"url": link, "expires_in_s": login.expires_in_s})
     elif only_print:
         print(link)
     elif _show(link):
         terminal.print_progress(f"The dashboard is open in your browser, at {client.url}.")
     else:
         terminal.print_progress(
-            f"Open this link within {login['expires_in_s'] // 60} minutes. It works once."
+            f"Open this link within {login.expires_in_s // 60} minutes. It works once."
         )
         print(link)
 

@@ -25,13 +25,15 @@ def points(
 
     Example: meshsleuth points shop --reached -o points.csv
     """
+    from meshsleuth.contracts.api.points import Points
+
     query = {"service": service, "reached": reached, "prefix": prefix}
-    reply = connect(url, project).get("/api/v1/points", **query)
-    rows = [[item[name] for name in _COLUMNS] for item in reply["items"]]
+    reply = connect(url, project).get("/api/v1/points", Points, **query)
+    rows = [[getattr(item, name) for name in _COLUMNS] for item in reply.items]
     if out:
         terminal.write_file(out, csv_text([_COLUMNS, *rows]))
     if as_json:
-        terminal.print_json(reply)
+        terminal.print_model(reply)
     elif out:
         terminal.print_result(f"Wrote {len(rows):,} points to {out}.")
     elif rows:
@@ -39,6 +41,8 @@ def points(
             terminal.table(["point", "reached>", "injected>", "problem"], rows)
         )
     else:
-        terminal.print_result("No point fits. Send traffic so that classes load, and check FILTER.")
-    for name, reason in reply["skipped_classes"].items():
+        terminal.print_result(
+            "No point fits. Classes show only once they are loaded, so send traffic first."
+        )
+    for name, reason in reply.skipped_classes.items():
         terminal.warn(f"{name} is not instrumented: {reason}")

@@ -63,7 +63,6 @@ def diagnoser(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve.")
     ] = "127.0.0.1:7070",
-    config: ConfigFile = None,
     allow_host: AllowHost = None,
     published_on: Annotated[
         str | None,
@@ -76,14 +75,10 @@ def diagnoser(
 
     Example: meshsleuth diagnoser --listen 127.0.0.1:7070 --redis redis://127.0.0.1:6379
     """
-    from meshsleuth.contracts.config import load_config
     from meshsleuth.diagnoser.process import Settings, run
 
     address = parsed("--listen", Address.parse, listen)
     _log_to_stderr()
-    if config:
-        load_config(config)
-        logging.info("%s is valid. Give it to each sidecar too: they apply it.", config)
     run(Settings(address, redis, allow_host or (), published_on or address.host))
 
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from meshsleuth.cli.commands.augment import Agent, Recipes
-from meshsleuth.cli.commands.status import print_services
 from meshsleuth.cli.options import Json, Project
 from meshsleuth.cli.output import terminal
+from meshsleuth.cli.output.services import print_services
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import DEFAULT_PORT, DEFAULT_URL
 from meshsleuth.contracts.redis.keys import PARTITIONS
@@ -170,10 +170,18 @@ def _attachment() -> Iterator[Attachment]:
 
 
 def _show(attached: Attached, as_json: bool) -> None:
+    from meshsleuth.contracts.api.services import Services
+
     url = attached.client.url
-    listing = attached.client.get("/api/v1/services")
+    listing = attached.client.get("/api/v1/services", Services)
     if as_json:
-        terminal.print_json({"project": attached.project, "url": url, "services": listing["items"]})
+        terminal.print_json(
+            {
+                "project": attached.project,
+                "url": url,
+                "services": listing.model_dump(mode="json")["items"],
+            }
+        )
         return
     print_services(listing)
     flag = "" if url == DEFAULT_URL else f" --project {attached.project}"

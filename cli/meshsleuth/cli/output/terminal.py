@@ -37,6 +37,10 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     print(json.dumps(value, indent=None if one_line else 2), flush=True)
 
 
+def print_model(model: BaseModel, *, one_line: bool = False) -> None:
+    print_json(model.model_dump(mode="json"), one_line=one_line)
+
+
 def print_items(
     items: Sequence[BaseModel], columns: Sequence[str], if_none: str, as_json: bool
 ) -> None:
