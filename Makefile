@@ -5,13 +5,19 @@ BENCHMARKS := http_cost slow_reader time_to_rank demo_faults protocol_cost attac
 	stack_memory coverage_time last_bytes footprint long_ranking more_traffic soak
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.12 --generate-hashes --no-header
 
-.PHONY: demo test lint bench lock servers
+# Tests mostly wait, so two workers nearly halve the time.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(TOOLS) pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-all lint bench lock servers
 
 demo: .venv/.installed ## Break a ten-service stack, and watch the diagnosis form
 	@$(BIN)/meshsleuth demo $(ARGS)
 
-test: .venv/.installed servers ## Run the test suite
-	PYTHONDONTWRITEBYTECODE= $(TOOLS) pytest $(ARGS)
+test: .venv/.installed servers ## Run the quick tests
+	$(PYTEST) -m "not slow and not docker" $(ARGS)
+
+test-all: .venv/.installed servers ## Also run the slow tests, and those that need Docker
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.installed ## Check style, types and the layers
 	$(BIN)/ruff check .

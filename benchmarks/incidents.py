@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.support.scoring import hit
 from meshsleuth.diagnoser.counts.tallies import tally_of
-from meshsleuth.diagnoser.ranking.scoring import Question
+from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces, read_traces
 from tests.support.harness import MESHSLEUTH, run_cli
 

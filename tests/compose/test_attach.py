@@ -70,7 +70,7 @@ def test_attach_restart_and_detach(tmp_path):
         started = started_at(edge)
         with ThreadPoolExecutor() as pool, socket.create_connection(("127.0.0.1", shop.port)):
             attached = pool.submit(shop.watch, "attach", "--only", "edge", "--restart")
-            eventually(lambda: shop.sidecars(), 60)
+            eventually(lambda: shop.sidecars())
         attached.result()
         assert started_at(edge) == started
         assert shop.transaction(trace)["verdict"] == "pass"

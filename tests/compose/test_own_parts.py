@@ -48,10 +48,10 @@ def wait_until_covered(stack):
 
         return eventually(has_both_views, 3)
 
-    eventually(lambda: all(map(stack.sidecar_of, MESHED)), 60)
-    eventually(lambda: all(map(stack.is_covered, MESHED)), 60)
+    eventually(lambda: all(map(stack.sidecar_of, MESHED)))
+    eventually(lambda: all(map(stack.is_covered, MESHED)))
     eventually(lambda: stack.route("app", "web", 80) == "proxied")
-    eventually(is_recorded, 30)
+    eventually(is_recorded)
 
 
 def part(stack, role):
@@ -182,7 +182,7 @@ def test_a_new_attacher_takes_over_with_no_effect_on_traffic(stack, how):
         assert_new_connections_work(stack)
         # A container that starts now proves that the new attacher has taken over.
         docker("start", *stack.create_jobs("covered"))
-        eventually(lambda: stack.sidecar_of("job"), 60)
+        eventually(lambda: stack.sidecar_of("job"))
         assert echoes()
 
     assert main_process(attacher) != first
@@ -229,7 +229,7 @@ def test_kills_at_any_moment_never_stop_new_connections(stack):
         return []
 
     for victim in ("launcher", "attacher", "sidecar", "sidecar", "launcher", "sidecar", "attacher"):
-        processes = eventually(lambda victim=victim: processes_of(victim), 60)
+        processes = eventually(lambda victim=victim: processes_of(victim))
         time.sleep(chance.uniform(0, 0.1))
         killed = chance.choice(processes)
         # The launcher's sidecars die with it, and so do the connections that they hold.

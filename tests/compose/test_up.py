@@ -40,7 +40,7 @@ def test_up_waits_for_a_slow_server_and_gives_the_exit_status_of_a_crashed_one(t
         for said in (done.stdout, *(status(stack) for _ in range(4))):
             assert "stopped-1 exited with status 7" in said
             assert "looping-1 exited with status 3" in said
-            assert "No word" not in said
+            assert "stopped reporting" not in said
 
 
 def status(stack):

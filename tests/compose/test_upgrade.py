@@ -101,7 +101,7 @@ def kill_the_attacher_during_a_pause(stack, container):
         docker("unpause", attacher)
         return False
 
-    eventually(caught, 60)
+    eventually(caught)
     docker("pause", *stack.ours("warden"))
     docker("kill", attacher)
     assert is_paused(container)

@@ -12,6 +12,8 @@ import pytest
 from meshsleuth.demo.stack.bugs import FAULTS
 from tests.support.harness import MESHSLEUTH, eventually, require, run_cli
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -51,7 +53,7 @@ def test_with_no_fault_it_is_healthy_even_on_the_stand_in_for_redis(tmp_path):
 def test_no_process_outlives_the_demo(ending):
     mark = uuid.uuid4().hex
     with subprocess.Popen([*MESHSLEUTH, "demo"], env=os.environ | {"DEMO_TEST_MARK": mark}) as demo:
-        eventually(lambda: len(marked_processes(mark)) > 20, 60)
+        eventually(lambda: len(marked_processes(mark)) > 20)
         demo.send_signal(ending)
     eventually(lambda: not marked_processes(mark))
 

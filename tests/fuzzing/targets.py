@@ -14,7 +14,7 @@ from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.attacher.stack_traces import StackTraces
 from meshsleuth.compose.java.dockerfile import rewrite
-from meshsleuth.contracts.faults.rules import field_steps
+from meshsleuth.contracts.faults.replace import field_steps
 from meshsleuth.contracts.naming import OperationNamer
 from meshsleuth.contracts.naming.spelling import operation_name
 from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Amendment, Call, Span, Spans

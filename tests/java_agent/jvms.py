@@ -40,5 +40,5 @@ def start_shop(mesh, release, agent=True, env=None):
         port,
     ]
     process = mesh.spawn(f"jvm{release}", command, env)
-    eventually(lambda: listens(port), 60)
+    eventually(lambda: listens(port))
     return port, process.pid

@@ -13,6 +13,8 @@ import pytest
 from tests.java_agent.jvms import AGENT, RELEASES, ROOT, program, start_shop
 from tests.support.harness import eventually, fetch
 
+pytestmark = pytest.mark.slow
+
 ORDERS = "Shop.sumOrders():java.sql.SQLException"
 
 

@@ -11,6 +11,8 @@ from aiohttp import web
 from tests.support.harness import TOKEN, run_cli
 from tests.support.servers import App
 
+pytestmark = pytest.mark.slow
+
 PICKY = """
 from itertools import count
 from locust import {user}, task

@@ -5,10 +5,13 @@ import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+import pytest
 from aiohttp import web
 
 from tests.support.harness import eventually, fetch, free_port, listens, start_nginx
 from tests.support.servers import App, connect, planned
+
+pytestmark = pytest.mark.slow
 
 
 def answer_to(connection):
@@ -50,8 +53,8 @@ def test_a_check_that_matches_nothing_is_named(mesh):
         ranking = mesh.totals_reach(passed=1)
 
         assert ranking["quality"]["unmatched_checks"] == ["qoutes", "quotes GET /prise"]
-        assert "The checks on qoutes, quotes GET /prise have matched nothing" in ranking["summary"]
-        assert "The check on qoutes has matched nothing" in mesh.cli("status").stdout
+        assert "The checks on qoutes, quotes GET /prise have matched no call" in ranking["summary"]
+        assert "The check on qoutes has matched no call" in mesh.cli("status").stdout
 
 
 def test_calls_that_stay_open_are_blamed_on_the_end_of_their_chain(fresh_chain):
@@ -91,7 +94,7 @@ def test_open_calls_whose_usual_time_is_unknown_leave_no_data(mesh):
         ranking = eventually(lambda: (r := mesh.get("ranking"))["quality"]["stalled_calls"] and r)
 
         assert ranking["status"] == "no_data"
-        assert "at shop GET /report" in ranking["summary"]
+        assert "call to shop GET /report" in ranking["summary"]
         app.release.set()
 
 

@@ -18,6 +18,8 @@ from tests.reliability.link import Link
 from tests.support.harness import Mesh, eventually, fetch, free_port
 from tests.support.servers import App, planned
 
+pytestmark = pytest.mark.slow
+
 SEED = int(os.environ.get("MESHSLEUTH_SEED", "1"))
 MAX_REQUESTS = 20_000
 
@@ -42,7 +44,7 @@ class Load:
 
     def goes_on(self, requests=40):
         before = len(self.statuses)
-        eventually(lambda: len(self.statuses) >= before + requests, 30)
+        eventually(lambda: len(self.statuses) >= before + requests)
         return self.statuses[before:]
 
     def stop(self):
@@ -100,7 +102,7 @@ class Rig:
 
     def every_request_counts_once(self):
         with self.load.going:
-            eventually(lambda: self.totals()[0] == len(self.load.statuses), 40)
+            eventually(lambda: self.totals()[0] == len(self.load.statuses))
             return self.totals()[1]
 
 
@@ -119,11 +121,9 @@ def test_the_stack_keeps_serving_and_each_transaction_counts_once(rig):
     chance.shuffle(mishaps)
 
     for how, part in mishaps:
-        eventually(lambda: rig.mesh.api("/readyz").status == 200, 40)
+        eventually(lambda: rig.mesh.api("/readyz").status == 200)
         fault = {"kind": "abort", "service": "quotes", "ttl_s": 0.3}
-        eventually(
-            lambda fault=fault: rig.mesh.api("/api/v1/faults", "POST", fault).status == 201, 40
-        )
+        eventually(lambda fault=fault: rig.mesh.api("/api/v1/faults", "POST", fault).status == 201)
         expiry = time.monotonic() + fault["ttl_s"]
         with how(part):
             eventually(lambda expiry=expiry: time.monotonic() > expiry)

@@ -10,6 +10,8 @@ from tests.reliability.link import Link
 from tests.support.harness import eventually, fetch, free_port, listens, require, run_cli
 from tests.support.servers import App
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def failing_disk(mesh, redis):

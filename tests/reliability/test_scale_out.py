@@ -17,6 +17,8 @@ from tests.reliability.cluster import PASSWORD, start_cluster
 from tests.support.harness import Mesh, eventually, fetch, free_port, missing, new_trace, run_cli
 from tests.support.servers import App, planned
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -25,7 +27,7 @@ def cluster(tmp_path_factory):
         mesh.redis_url = start_cluster(mesh)
         ports = [mesh.api_port, free_port(), free_port()]
         mesh.apis = [mesh.start_diagnoser(name=f"d{n}", port=port) for n, port in enumerate(ports)]
-        eventually(lambda: sorted(owners(mesh).values()) == [5, 5, 6], 60)
+        eventually(lambda: sorted(owners(mesh).values()) == [5, 5, 6])
         yield mesh
     finally:
         mesh.__exit__()

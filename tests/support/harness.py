@@ -7,10 +7,12 @@ import os
 import random
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -151,7 +153,7 @@ class Api:
             assert {name: totals[name] for name in expected} == expected, (expected, ranking)
             return ranking
 
-        return eventually(reached, 30)
+        return eventually(reached)
 
 
 class Mesh(Api):
@@ -226,7 +228,7 @@ class Mesh(Api):
             assert all(counts.get(s) == n for s, n in self._expected_sidecars.items()), counts
             return self.api("/readyz").status == 200
 
-        eventually(ready, 60)
+        eventually(ready)
 
     def cli(self, *arguments, **options):
         return run_cli(*arguments, env={"MESHSLEUTH_URL": self.url}, **options)
@@ -260,3 +262,12 @@ def start_nginx(mesh, name, http_block):
         }}""")
     command = [require("nginx"), "-e", "stderr", "-p", mesh.folder, "-c", f"{name}.conf"]
     return mesh.spawn(name, command)
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

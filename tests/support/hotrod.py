@@ -58,4 +58,4 @@ def break_each_back_end(stack, rounds):
         yield "stop", service, first_suspects(stack, rounds)
         stack.compose("start", service)
         eventually(lambda name=service: stack.is_covered(name))
-        eventually(lambda: b"Driver" in fetch(stack.port, "/dispatch?customer=123").body, 60)
+        eventually(lambda: b"Driver" in fetch(stack.port, "/dispatch?customer=123").body)

@@ -50,7 +50,7 @@ class Namespace:
         self._mesh.spawn(self.name, command)
 
     def wait_for_sidecar(self):
-        eventually(lambda: "is running" in self._mesh.log(self.name), 60)
+        eventually(lambda: "is running" in self._mesh.log(self.name))
 
     def set_elements(self, name):
         return self.run("nft", "list", "set", "inet", "meshsleuth", name)

@@ -56,5 +56,5 @@ def start_prometheus(mesh, target_port=None):
           - {{job_name: it, static_configs: [targets: ["127.0.0.1:{target_port or port}"]]}}
     """)
     mesh.spawn("prometheus", [require("prometheus"), f"--web.listen-address=127.0.0.1:{port}"])
-    eventually(lambda: b'"value"' in fetch(port, "/api/v1/query?query=up").body, 60)
+    eventually(lambda: b'"value"' in fetch(port, "/api/v1/query?query=up").body)
     return port

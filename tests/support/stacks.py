@@ -172,7 +172,7 @@ class Stack(Api):
         return sum(c["sidecar"] == "live" and not c["held"] for c in found) == replicas
 
     def wait_for_answer(self, path="/"):
-        eventually(lambda: fetch(self.port, path).status == 200, 60)
+        eventually(lambda: fetch(self.port, path).status == 200)
 
     def __enter__(self):
         return self
