@@ -19,6 +19,14 @@ from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, req
 pytestmark = DOCKER_MARKS
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @contextmanager
 def ctrl_c_while_creating(part):
     """Yield an engine that takes its time over that container, and check that none is left."""
