@@ -15,24 +15,14 @@ from meshsleuth.contracts.naming.health_checks import is_health_check
 from meshsleuth.contracts.protocols.base import WireProtocol
 from meshsleuth.contracts.protocols.grpc import Grpc
 from meshsleuth.contracts.protocols.http import Http
-from meshsleuth.contracts.records import (
-    ABANDONED,
-    OVERDUE,
-    PAIRED,
-    Call,
-)
+from meshsleuth.contracts.records import ABANDONED, OVERDUE, PAIRED, Call
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
 from meshsleuth.sidecar.calls.unfinished_bodies import STALLED_AFTER_S
 from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.linking.missed_calls import note_callee
-from meshsleuth.sidecar.linking.propagation import (
-    Fields,
-    Header,
-    link_inbound,
-    link_outbound,
-)
+from meshsleuth.sidecar.linking.propagation import Fields, Header, link_inbound, link_outbound
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 from meshsleuth.sidecar.peers.roster import Roster

@@ -58,6 +58,7 @@ logger = logging.getLogger(__name__)
 
 _DEADLINE_SWEEP_S = 0.1
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""Ten times the default of Python 3.13."""
 
 
 def run(settings: Settings, attacher: AttacherLink | None = None) -> None:

@@ -241,11 +241,11 @@ def test_a_query_that_its_request_waited_for_in_vain_fails():
     assert service.reasons() == ["no response by the deadline of 30 s"]
 
 
-def busy_service(chance, requests, afterthought=False):
+def busy_service(chance, requests, after_response=False):
     """Each request calls /a and then /b. Return the spans, and each call's true parent."""
     spans, truth, arrival = [], {}, 0.0
     for number in range(requests):
-        pause = chance.uniform(0.1, 0.3) if afterthought else chance.expovariate(50)
+        pause = chance.uniform(0.1, 0.3) if after_response else chance.expovariate(50)
         now = arrival = arrival + pause
         for path in ("/a", "/b"):
             start = now + chance.uniform(0.0002, 0.0004)
@@ -253,15 +253,15 @@ def busy_service(chance, requests, afterthought=False):
             spans.append((f"{number}{path}", False, path, start, now))
             truth[f"{number}{path}"] = str(number)
         spans.append((str(number), True, "/", arrival, now + 0.0003))
-        if afterthought:
+        if after_response:
             spans.append((f"{number}/mail", False, "/mail", now + 0.005, now + 0.02))
             truth[f"{number}/mail"] = str(number)
     return spans, truth
 
 
-@pytest.mark.parametrize("afterthought", [False, True], ids=["overlapping", "after-the-response"])
-def test_the_order_of_calls_is_learned(afterthought):
-    spans, truth = busy_service(random.Random(1), 500, afterthought)
+@pytest.mark.parametrize("after_response", [False, True], ids=["overlapping", "after-the-response"])
+def test_the_order_of_calls_is_learned(after_response):
+    spans, truth = busy_service(random.Random(1), 500, after_response)
 
     parents = replay(spans)
 

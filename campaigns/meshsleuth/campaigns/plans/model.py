@@ -3,14 +3,7 @@
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from meshsleuth.common.yaml_models import Duration, Pause, Section, as_list, or_empty
 from meshsleuth.injectors.connectors import PlanFile, SshSettings

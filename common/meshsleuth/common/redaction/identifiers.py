@@ -9,6 +9,7 @@ from meshsleuth.common.redaction.randomness import is_random
 PATH_BITS = 20
 """The excess at which `benchmarks/names.py` takes hardly a real route's segment for a token."""
 SHORTEST_TOKEN = 8
+"""Shorter text has too few letters to tell chance from a name. See `docs/security.md`."""
 _LONGEST_NAME = 100
 _SHORTEST_TOKEN_IN_HOST = 12
 _ID = re.compile(

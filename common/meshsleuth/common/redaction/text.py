@@ -27,6 +27,7 @@ _CANDIDATE = re.compile(r"[A-Za-z0-9_+/~-]{8,}+=*+")
 _REST_OF_HOST = re.compile(r"(?:\.[\w-]{1,63}+){0,8}+:\d{2,5}\b")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}")
 _SHORTEST_IN_TEXT = 12
+"""More than in a path, since a message is full of programmers' short names."""
 
 
 def redact(text: str) -> str:

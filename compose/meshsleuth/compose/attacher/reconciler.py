@@ -99,8 +99,8 @@ class Attacher:
         self._tasks.create_task(self._catch_starts())
         # A directory with only some of the containers would take their names from the sidecars.
         await self._sweep()
-        for chore in (self._keep_sweeping(), self._keep_in_line(), self._keep_alive(listener)):
-            self._tasks.create_task(chore)
+        for job in (self._keep_sweeping(), self._keep_in_line(), self._keep_alive(listener)):
+            self._tasks.create_task(job)
 
     def _read_assignment(self) -> bool:
         # While `attach` writes it, it may be missing or cut short.

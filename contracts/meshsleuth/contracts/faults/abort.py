@@ -4,9 +4,7 @@ from random import Random
 from typing import Annotated
 
 from meshsleuth.common.errors import FieldError
-from meshsleuth.contracts.faults.actions import (
-    Reject,
-)
+from meshsleuth.contracts.faults.actions import Reject
 from meshsleuth.contracts.faults.base import FaultKind, Parameter
 from meshsleuth.contracts.protocols.base import WireProtocol
 from meshsleuth.contracts.protocols.grpc import Grpc, error_name

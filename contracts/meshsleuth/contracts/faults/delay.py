@@ -7,9 +7,7 @@ idle, and a server with a short keep-alive would turn the delay into a close.
 from random import Random
 from typing import Annotated
 
-from meshsleuth.contracts.faults.actions import (
-    Postpone,
-)
+from meshsleuth.contracts.faults.actions import Postpone
 from meshsleuth.contracts.faults.base import FaultKind, Parameter
 
 _HOUR_MS = 3_600_000

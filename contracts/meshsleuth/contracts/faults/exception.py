@@ -2,9 +2,7 @@
 
 from random import Random
 
-from meshsleuth.contracts.faults.actions import (
-    Throw,
-)
+from meshsleuth.contracts.faults.actions import Throw
 from meshsleuth.contracts.faults.base import FaultKind
 
 

@@ -2,9 +2,7 @@
 
 from random import Random
 
-from meshsleuth.contracts.faults.actions import (
-    Hold,
-)
+from meshsleuth.contracts.faults.actions import Hold
 from meshsleuth.contracts.faults.base import FaultKind
 
 

@@ -9,9 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from meshsleuth.common.errors import FieldError
-from meshsleuth.contracts.faults.actions import (
-    Rewrite,
-)
+from meshsleuth.contracts.faults.actions import Rewrite
 from meshsleuth.contracts.faults.base import FaultKind, Parameter
 
 _DOTTED = re.compile(r"(?:[^.\[\]]+|\[(?:\d+|\*)\])(?:\.[^.\[\]]+|\[(?:\d+|\*)\])*")

@@ -3,9 +3,7 @@
 from random import Random
 from typing import Annotated
 
-from meshsleuth.contracts.faults.actions import (
-    Pace,
-)
+from meshsleuth.contracts.faults.actions import Pace
 from meshsleuth.contracts.faults.base import FaultKind, Parameter
 
 

@@ -40,6 +40,7 @@ A fixed set of names soon repeats, while new ids keep coming.
 """
 _MANY_NAMES = 40
 _BUSY_HITS, _BUSY_SHARE = 20, 0.1
+"""A value that is asked for this often keeps its name. A judgement, not fitted."""
 _MAX_KEPT = 50
 
 type Prefix = tuple[str, ...]

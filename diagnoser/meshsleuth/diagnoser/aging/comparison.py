@@ -21,11 +21,15 @@ from meshsleuth.diagnoser.aging.result import Aging, Row, Verdict
 from meshsleuth.diagnoser.aging.thresholds import Sizes, sizes_of
 
 MIN_RUNS, MIN_POINTS, MIN_REQUESTS = 2, 5, 50
+"""The least that gives a spread among runs, a slope, and an axis of requests."""
 _CONFIDENCE, _POWER = 0.99, 0.8
+"""Stricter than the usual 95%, since every metric of every service is tested. The usual power."""
 _RULED_OUT = 0.95
 """The confidence with which a level stretch must speak against a leak that matters."""
 _WARM_UP, _TAIL, _KEPT_SHARE = 0.25, 0.75, 0.5
+"""Shares of a run, and of the excess. Check a change with `benchmarks/aging_builds.py`."""
 _MIN_CORRELATION = 0.9
+"""The differential method's own filter. It decides no verdict."""
 _LENGTH_MARGIN = 2
 """On the run length that we ask for. The spread among three runs of each build is only an
 estimate, and that of the next recording is under twice as large 19 times in 20."""

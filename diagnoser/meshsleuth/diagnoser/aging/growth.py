@@ -12,7 +12,9 @@ type Array = NDArray[np.float64]
 
 STEPS = 50
 _MAX_POINTS = 400
+"""Sen's slope looks at every pair of points."""
 _EDGE_POINTS = 3
+"""The fewest whose median ignores one outlier."""
 
 
 @dataclass(frozen=True)

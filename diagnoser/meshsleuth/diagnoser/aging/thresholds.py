@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 _DAY_S = 86_400
 _RELATIVE_GROWTH, _LEAST_GROWTH = 0.5, 0.05
+"""A judgement, for metrics that are not used up: CPU moves by less than this between runs."""
 _ABOVE_THE_FLOOR = 2
 """No run can show less than the floor, so the leak that matters stays this far above it."""
 

@@ -12,9 +12,11 @@ from meshsleuth.diagnoser.counts.histograms import TIMES, Histogram, Profile, Se
 
 _PENDING_CALLS = 100
 _ORDINARY_RATIO = 3.0
+"""Judgements: calls are learned a hundred at a time, and only if they are far from an alarm."""
 _MAX_CALLS = 20_000
 """At this many, a series' counts are halved, so that old calls fade."""
 _MAX_VALUES = 300
+"""Only bounds memory."""
 
 
 class Learner:

@@ -19,11 +19,13 @@ from meshsleuth.diagnoser.counts.histograms import (
 from meshsleuth.diagnoser.counts.likelihood import log_likelihood_ratio, rise_ratio
 
 MIN_CALLS = 5
+"""Low, because a trace file may hold only a handful of calls of an operation."""
 _THRESHOLDS = ((20, 1.25, 0.03), (50, 1.5, 0.01), (100, 2, 0.002), (400, 4, 0.001))
 """A margin in ms, a factor, and the share of calls that pass both by mere noise."""
 _ALARM_RATIO, _ALARM_RATIO_OF_A_MINORITY = 12.0, 25.0
 """A pause slows all calls in flight at once, so a few slow calls say less than their number."""
 _EPISODE_S, _EPISODE_CALLS = 3, 10
+"""A judgement: longer than a pause for garbage collection, and more than a few calls."""
 _ALARM_FACTOR = 5.0
 """With enough calls any rise is significant, so slow calls must also be this much commoner."""
 

@@ -31,6 +31,7 @@ TIMES: Final = (OWN, GAP)
 
 MAX_PATH: Final = 12
 _BUCKETS_PER_DOUBLING = 8
+"""Steps of 9%, well under the quarter by which a call counts as slow. Stored data has them."""
 _SHORTEST_MS = 0.25
 _SIZE_STEPS = 48
 """In each doubling of a length."""

@@ -15,6 +15,7 @@ from meshsleuth.diagnoser.impact.model import Array, Prediction
 from meshsleuth.diagnoser.impact.result import ALPHA, MAX_CONTROLS, MAX_POINTS, Analysis
 
 MIN_BEFORE, MIN_AFTER = 10, 3
+"""The least with which the model can be fitted and an interval given."""
 WIDENING = 1.2
 """A factor on the model's deviation, for what real series do and the model does not describe.
 
@@ -22,10 +23,12 @@ It is the one calibrated constant. `benchmarks/impact_accuracy.py` finds it, and
 sources that the calibration did not see.
 """
 _PAST_USED = 3000
+"""Bounds the time of a fit."""
 _SMALLEST_DEVIATION = 0.01
 """Of the prediction. Real systems drift by this much for no reason that a past can show."""
 _BLOCKS = 4
 _MIN_BURST = 3
+"""Check a change to these, or to those of `preparation`, with `benchmarks/impact_accuracy.py`."""
 _BURST_HEIGHT = 3.0
 """In units of the furthest that the past ever strayed."""
 

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 from meshsleuth.diagnoser.impact.model import Array
 
 _OUTLYING = 4.0
+"""In usual distances from the running median. A judgement, not fitted."""
 LONGEST_SPIKE = 4
 """The running median has this many values on each side, so it ignores a run up to this long."""
 _MIN_CYCLES = 3
 _HARMONICS = 3
+"""Enough for a day's shape, with few enough terms to fit on three cycles."""
 
 
 def warm_up_length(past: Array) -> int:

@@ -28,6 +28,7 @@ from meshsleuth.diagnoser.transactions.assembly import (
 AMENDABLE_S = 60.0
 """Covers OpenTelemetry's batches, which leave every 5 s, and their retries."""
 FAILURE_TIMEOUT_S = 1.0
+"""Five of a sidecar's flushes: a record that is on its way has come by then."""
 PASS_TIMEOUT_S = 5.0
 """How long a transaction that lacks records waits before it shows as failed or incomplete.
 Sidecars send every 200 ms. A failure is news at once, while an incomplete pass can wait."""

@@ -22,6 +22,7 @@ from meshsleuth.diagnoser.storage.windows import summarise_next
 logger = logging.getLogger(__name__)
 
 TICK_S = 0.3
+"""With a sidecar's flush, this puts a failure into the ranking within a second."""
 _RETRY_S = 1.0
 
 
@@ -91,7 +92,7 @@ class Consumer:
             except store.STORE_ERRORS:
                 pass  # The partitions report it.
             except Exception:
-                logger.exception("A bug in meshsleuth stopped a chore. Trying again.")
+                logger.exception("A bug in meshsleuth stopped a background job. Trying again.")
             await asyncio.sleep(0 if behind else _RETRY_S)
 
     async def _own(self, number: int, reclaim: bool) -> None:

@@ -28,6 +28,7 @@ from meshsleuth.diagnoser.storage.windows import CLOCK_FIELD, RETENTION_S, WIDTH
 logger = logging.getLogger(__name__)
 
 LEASE_MS = 6000
+"""Four renewals, so that a diagnoser that is only short of CPU keeps its partitions."""
 _RENEW_AFTER_S = 1.5
 _MOST_ENTRIES = 200
 _STEP_BYTES = 2**18

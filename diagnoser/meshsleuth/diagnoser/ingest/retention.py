@@ -18,7 +18,7 @@ from meshsleuth.diagnoser.storage.kept_transactions import (
 type Command = tuple[object, ...]
 
 KEPT_IN_A_BURST, KEPT_PER_S = 500, 15
-"""For each shelf, but for failures. Under a heavy load that lasts, passes are a sample."""
+"""For each category but failures. Under a heavy load that lasts, passes are a sample."""
 _ITEMS_PER_COMMAND = 500
 
 

@@ -22,6 +22,7 @@ from meshsleuth.diagnoser.transactions.assembly import Assembled
 _ENTRIES_PER_PARTITION = 500
 _PASSES_PER_SUSPECT = 150
 _SUSPECTS_WITH_PASSES = 5
+"""These three bound what one ranking reads from Redis."""
 
 
 async def diagnose_window(

@@ -4,14 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 
-from meshsleuth.contracts.api.ranking import (
-    BaselineUse,
-    Entry,
-    Member,
-    Quality,
-    Ranking,
-    Totals,
-)
+from meshsleuth.contracts.api.ranking import BaselineUse, Entry, Member, Quality, Ranking, Totals
 from meshsleuth.diagnoser.baselines.slowdowns import MIN_CALLS
 from meshsleuth.diagnoser.counts.histograms import OWN
 from meshsleuth.diagnoser.counts.tallies import LINK, LOST, TOTAL, Component, Tally

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 FAILURES_OF_EACH_KIND = 30
 MAX_FAILURES = 600
+"""These bound the time of a ranking. Of 30, a share is known to within about a fifth."""
 
 
 def evenly[Item](items: Sequence[Item], most: int) -> list[Item]:

@@ -21,6 +21,7 @@ _HALF_SCORE_RATIO = 50
 _DIVISORS: dict[Discount | None, int] = {None: 1, "other_end_of_link": 4, "as_in_baseline": 100}
 """Chosen only to keep an order: second place, and below everything that is new."""
 _BELOW_CULPRITS = 0.9
+"""Any factor below 1 would keep the order."""
 _ROLES: Sequence[Role] = ("culprit", "bystander", "hint")
 
 

@@ -24,6 +24,7 @@ from meshsleuth.diagnoser.spans.background import is_background
 from meshsleuth.diagnoser.spans.trees import Tree, is_sender
 
 _SKEW_NS = 5_000_000
+"""Some SDKs round times to milliseconds, and NTP leaves hosts a few apart."""
 
 
 class _Below:

@@ -1,6 +1,6 @@
 """A capped sample of whole transactions, so that every answer can be checked.
 
-Each partition keeps the records in one hash, and a sorted set of index cards for each verdict.
+Each partition keeps the records in one hash, and a sorted set of index entries for each verdict.
 """
 
 from collections.abc import Iterable, Sequence
@@ -51,7 +51,7 @@ def index_entry_for(key: str, size: int, transaction: Assembled) -> bytes:
 async def read_index(
     redis: Redis, categories: Sequence[str], start_s: float, before_s: float, most: int | None
 ) -> list[TimedEntry]:
-    """Return cards, newest first, with at most `most` from each shelf of each partition."""
+    """Return entries, newest first, with at most `most` of each category in each partition."""
     pipeline = redis.pipeline(transaction=False)
     for names in PARTITION_KEYS:
         for category in categories:

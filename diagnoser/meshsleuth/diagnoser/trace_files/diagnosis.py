@@ -22,6 +22,7 @@ from meshsleuth.diagnoser.transactions.origins import origins_of
 _READING_SHARE = 0.6
 """Of the work, for the progress bar."""
 _SLICES, _LEARNING_SLICES = 20, 10
+"""A file is cut into parts of equal size. With no baseline, the first half stands in for one."""
 _NO_BASELINE = (
     "No --baseline was given, so times were compared with the start of this file. "
     "A slowdown that lasts through the whole file cannot be seen."

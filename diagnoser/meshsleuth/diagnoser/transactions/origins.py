@@ -11,6 +11,7 @@ from meshsleuth.diagnoser.transactions.assembly import Assembled
 _LITTLE = 1 / 3
 """A late call that took less than this share of its time itself is late because of a callee."""
 _AT_ONCE_MS = 100
+"""A judgement: a caller that cancels its other calls at an error does so within this."""
 
 
 def origins_of(transaction: Assembled, harmless: Collection[str] = ()) -> list[Call]:

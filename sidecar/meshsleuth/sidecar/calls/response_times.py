@@ -8,6 +8,7 @@ import statistics
 from collections import deque
 
 _REMEMBERED = 128
+"""Enough for a steady median, and few enough to follow a change within seconds under load."""
 _FEWEST = 3
 """The least that have a median which one cold start does not decide."""
 _MARGIN_S, _FACTOR = 0.02, 1.25

@@ -11,6 +11,7 @@ from meshsleuth.sidecar.calls.response_times import ResponseTimes
 STALLED_AFTER_S = 0.2
 """A client that leaves sooner after the last bytes did not want the rest."""
 _SEPARATE_PIECES_S = 0.05
+"""Above Linux's delayed ACK of 40 ms, so that the pause is the application's own."""
 _STREAM_TYPE = re.compile(
     rb"text/event-stream|multipart/|audio/|video/|application/(?:grpc|connect\+|vnd\.docker\.)"
     rb"|.*(?:ndjson|jsonl|json-seq|stream\+json|json-stream|eventstream|stream=)",

@@ -12,11 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from meshsleuth.contracts.faults.rules import (
-    Rule,
-    RuleHeader,
-    decode_rules,
-)
+from meshsleuth.contracts.faults.rules import Rule, RuleHeader, decode_rules
 from meshsleuth.contracts.fleet.decoding import readable
 from meshsleuth.contracts.fleet.directory import decode_directory
 from meshsleuth.contracts.fleet.heartbeats import (

@@ -12,6 +12,7 @@ from meshsleuth.sidecar.policies import Policies
 from meshsleuth.sidecar.recording.outbox import Outbox
 
 FLUSH_INTERVAL_S = 0.2
+"""With the diagnoser's tick, this puts a failure into the ranking within a second."""
 _FULL_STREAM_PAUSE_S = 0.005
 
 

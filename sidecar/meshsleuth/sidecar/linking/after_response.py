@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from meshsleuth.sidecar.calls.open_call import OpenCall
 
 _SOON_S = 0.25
+"""A judgement: work that is handed to a thread starts within this, and a timer seldom does."""
 _LEAST_SEEN = 5
 _USUALLY = 0.75
+"""Judgements, not fitted: a timer that fires near a response by chance reaches neither."""
 
 type _Callee = tuple[str, str]
 

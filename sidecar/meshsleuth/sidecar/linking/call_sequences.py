@@ -16,15 +16,22 @@ from meshsleuth.sidecar.calls.open_call import OpenCall
 
 _SHORTEST_S = 16e-6
 _PER_DOUBLING = 2
+"""The grid of pauses starts below the time between two system calls, and is coarse to fill soon."""
 _BUCKETS = 22 * _PER_DOUBLING
 """Of pauses, up to a minute."""
 _MAX_STEPS = 2_000
 _MAX_CALLEES = 64
 _MAX_REPEATS = 12
+"""These three only bound memory."""
 _MAX_STAYS = 2_000
 """At this many, a step's counts are halved, so that a change in behaviour is learned."""
 _PRIOR_STAYS = 2.0
+"""A prior worth two observations, so that one odd pause decides nothing."""
 _CERTAINTY_POWER = 4
+"""A doubtful link must teach little, or wrong guesses would confirm themselves.
+
+Check a change to these with `benchmarks/linking.py`.
+"""
 
 type _Callee = tuple[str, str]
 

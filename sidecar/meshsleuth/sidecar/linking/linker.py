@@ -20,6 +20,7 @@ REMEMBER_S = 20.0
 _MAX_REMEMBERED = 2048
 """Requests kept whole. Of older ones only the ids are kept, which takes a fraction of the room."""
 _CANDIDATES = 64
+"""Bounds the CPU of one guess. Older requests in flight are not considered."""
 _LEAF_AFTER = 20
 """An operation that was answered this often with no call of its own is taken to make none."""
 

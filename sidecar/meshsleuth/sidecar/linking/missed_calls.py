@@ -17,6 +17,7 @@ _USUAL_SHARE = 0.1
 _HABITUAL_SHARE = 0.8
 """The same for a request that passed: it got by without a call that it nearly always makes."""
 _MIN_REQUESTS_TO_MISS = 3
+"""A judgement: with fewer, a call that was seen once would pass for one that is always made."""
 _ENOUGH_REQUESTS = 20
 """So many give a share to about 0.1. Up to then even a doubtful request is better than none."""
 

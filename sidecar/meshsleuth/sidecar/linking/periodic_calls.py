@@ -1,7 +1,9 @@
 """Tell a timer's calls from those that a request in flight has caused."""
 
 _BURST_GAP_S = 0.05
+"""Calls closer than this belong to one firing of a timer. A judgement, not fitted."""
 _TOLERANCE = 0.2
+"""A timer that sleeps between its rounds drifts by the time of its work. Also a judgement."""
 _EARLIEST, _LATEST = 0.9, 3.0
 """The next beat, in periods. Timers run late, and hardly ever early."""
 

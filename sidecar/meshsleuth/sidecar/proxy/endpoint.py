@@ -24,6 +24,7 @@ from meshsleuth.sidecar.proxy.poller import READ, WRITE, Poller
 
 _MAX_HELD_BYTES = 64 * 1024
 _READS_IN_A_ROW = 16
+"""So one busy connection yields to the others after 1 MiB."""
 _FIRST_WINDOW_BYTES = 4096
 """TCP sends this much without waiting for the reader."""
 _LINGER_POLL_S = 0.02

@@ -7,6 +7,7 @@ from meshsleuth.contracts.records import BACKGROUND, FORMAT, Amendment, Batch, C
 from meshsleuth.contracts.redis.keys import PARTITIONS, partition_of
 
 MAX_QUEUED = 40_000
+"""About 20 MB, which `docs/limits.md` promises."""
 MAX_BATCH = 2_000
 FULL_BATCH = 500
 

@@ -15,6 +15,7 @@ from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
 
 _ANSWERS_TO_BE_SURE = 20
+"""A judgement: from here on, one more answer hardly moves the median."""
 _REVISABLE_S = 50.0
 """The diagnoser takes a correction for a minute."""
 _MAX_IN_DOUBT = 1000

@@ -36,6 +36,7 @@ MAX_RUNNING = 64
 _PYTHON_THREADS = 8
 _PYTHON_TIMEOUT_S = 5.0
 _SWITCH_INTERVAL_S = 0.0005
+"""A tenth of Python's default: the longest that a busy check may keep traffic waiting."""
 _NOT_THE_BODY = r"(?!\.(?:status|grpc_status|headers|method|path|params|query|duration_ms)\b)"
 
 

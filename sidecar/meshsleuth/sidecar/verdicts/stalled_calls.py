@@ -17,7 +17,9 @@ SHORTEST_STALL_S = 3.0
 _SHARE_OF_DEADLINE = 1 / 6
 """For an operation whose usual time is unknown: 5 s, unless the user expects longer calls."""
 _FEWEST_AMONG_ANSWERS = 3
+"""A judgement: one or two slow calls among answered ones may just be large requests."""
 _MOST_OF_THE_WAIT = 2 / 3
+"""The same share by which the diagnoser follows a time-out down to its cause."""
 _MAX_REPORTED = 50
 
 

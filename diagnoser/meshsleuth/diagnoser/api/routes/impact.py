@@ -18,9 +18,7 @@ from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, FAULT_CONTROL, REDIS
 from meshsleuth.diagnoser.api.window_query import Moment
 from meshsleuth.diagnoser.impact import result
 from meshsleuth.diagnoser.impact.live import ANALYSE, Period, blast_radius, impact_on_every_metric
-from meshsleuth.diagnoser.storage.metric_series import (
-    RETENTION_S,
-)
+from meshsleuth.diagnoser.storage.metric_series import RETENTION_S
 
 Number = Annotated[float, Field(gt=-1e100, lt=1e100, strict=True)]
 Length = Annotated[Duration, Field(le=RETENTION_S)]

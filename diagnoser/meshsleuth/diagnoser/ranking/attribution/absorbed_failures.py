@@ -18,6 +18,7 @@ from meshsleuth.diagnoser.transactions.assembly import Assembled
 from meshsleuth.diagnoser.transactions.origins import origins_of
 
 _LEAST_ABSORBED = 3
+"""A judgement: once or twice may be a wrong link."""
 _LEAST_SHARE = 1 / 3
 """Guesses: a caller has a fallback if it coped so often, and with this share of the failures."""
 

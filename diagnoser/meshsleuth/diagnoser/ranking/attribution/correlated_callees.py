@@ -33,7 +33,7 @@ _PASSED_ON = (
 
 @dataclass(frozen=True)
 class _Claim:
-    supplier: Operation
+    candidate: Operation
     cases: list[SampledFailure]
     score: float
     why: str
@@ -50,17 +50,19 @@ class _Passes:
 
 def by_correlated_callee(cases: Sequence[SampledFailure], tally: Tally) -> Iterator[Attribution]:
     passes = _Passes(tally)
-    suppliers = {case: _suppliers(case) for case in cases if cause_of(case.origin) == "content"}
-    while claims := list(_claims(suppliers, passes)):
+    callees_of = {
+        case: _unchecked_callees(case) for case in cases if cause_of(case.origin) == "content"
+    }
+    while claims := list(_claims(callees_of, passes)):
         best = max(claims, key=lambda claim: claim.score)
         alike = [
             claim for claim in claims if (claim.score, claim.cases) == (best.score, best.cases)
         ]
-        yield Attribution(best.cases, [claim.supplier for claim in alike], best.why)
+        yield Attribution(best.cases, [claim.candidate for claim in alike], best.why)
         for case in best.cases:
-            del suppliers[case]
-    for place, own in _by_place(list(suppliers)).items():
-        always = set.intersection(*(suppliers[case] for case in own)) - {place}
+            del callees_of[case]
+    for place, own in _by_place(list(callees_of)).items():
+        always = set.intersection(*(callees_of[case] for case in own)) - {place}
         passed = passes.involving(place)
         twins = [s for s in always if passes.involving(s) == passes.involving(s, place) == passed]
         why = "It is called in every one of those transactions."
@@ -68,7 +70,7 @@ def by_correlated_callee(cases: Sequence[SampledFailure], tally: Tally) -> Itera
             yield Attribution(own, [place, *sorted(twins)], why if twins else _PASSED_ON)
 
 
-def _suppliers(case: SampledFailure) -> set[Operation]:
+def _unchecked_callees(case: SampledFailure) -> set[Operation]:
     below = case.transaction.descendants([case.maker]).values()
     return {operation_of(call) for call in below if not call.flags & CHECKED}
 
@@ -80,15 +82,15 @@ def _by_place(cases: Sequence[SampledFailure]) -> dict[Operation, list[SampledFa
     return places
 
 
-def _claims(suppliers: dict[SampledFailure, set[Operation]], passes: _Passes) -> Iterator[_Claim]:
-    places = _by_place(list(suppliers))
-    for supplier in sorted(set().union(*suppliers.values())):
-        fed = _by_place([case for case, own in suppliers.items() if supplier in own])
+def _claims(callees_of: dict[SampledFailure, set[Operation]], passes: _Passes) -> Iterator[_Claim]:
+    places = _by_place(list(callees_of))
+    for candidate in sorted(set().union(*callees_of.values())):
+        fed = _by_place([case for case, own in callees_of.items() if candidate in own])
         cases = [case for own in fed.values() for case in own]
-        score = _likeness(cases, passes.involving(supplier))
+        score = _likeness(cases, passes.involving(candidate))
         why = None
         for place, own in fed.items():
-            beside, passed = passes.involving(place, supplier), passes.involving(place)
+            beside, passed = passes.involving(place, candidate), passes.involving(place)
             if rise_ratio(len(own), len(places[place]), beside, passed) >= _NEEDED_RATIO:
                 # Other callers may have no check, so their passes say nothing in its favour.
                 score = max(score, _likeness(own, beside))
@@ -100,7 +102,7 @@ def _claims(suppliers: dict[SampledFailure, set[Operation]], passes: _Passes) ->
         if why is None and len(fed) > 1 and score > _MARGIN * max(rivals):
             why = f"All {len(fed)} operations that fail have called it."
         if why:
-            yield _Claim(supplier, cases, score, why)
+            yield _Claim(candidate, cases, score, why)
 
 
 def _likeness(cases: Sequence[SampledFailure], passed: int) -> float:

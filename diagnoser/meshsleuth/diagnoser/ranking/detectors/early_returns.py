@@ -11,13 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from meshsleuth.common.percentages import percent
-from meshsleuth.diagnoser.counts.histograms import (
-    PATH,
-    Histogram,
-    Path,
-    Series,
-    measures_of,
-)
+from meshsleuth.diagnoser.counts.histograms import PATH, Histogram, Path, Series, measures_of
 from meshsleuth.diagnoser.counts.likelihood import rise_ratio
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.evidence import Evidence
