@@ -12,6 +12,8 @@ services:
   web:
     <<: *service
     command: web
+    # It starts last, so that the others listen by the time its port does.
+    depends_on: [auth, trading, market, exchange, orders, quotes, compliance, accounts, config]
     ports: ["127.0.0.1:${DEMO_PORT:-8080}:8000"]
   auth: {<<: *service, command: auth}
   trading: {<<: *service, command: trading}

@@ -171,7 +171,7 @@ class _Ledger:
             f"transactions ({percent(started / spectrum.involved)})."
             + self._share_of_all(started)
             + self._overlap()
-            + (f" Latest reason: {reason}" if reason else "")
+            + (f" Latest reason: {reason.removesuffix('.')}." if reason else "")
         )
 
     def _traced_failures(
