@@ -43,7 +43,7 @@ COLLECTORS = Registry[Collector](
     "collector",
     Collector,
     {
-        "meshsleuth": "meshsleuth.campaigns.collectors.own:OwnData",
+        "meshsleuth": "meshsleuth.campaigns.collectors.diagnoser_data:DiagnoserData",
         "jaeger": "meshsleuth.campaigns.collectors.jaeger:Jaeger",
         "prometheus": "meshsleuth.campaigns.collectors.prometheus:Prometheus",
         "logs": "meshsleuth.campaigns.collectors.logs:ContainerLogs",

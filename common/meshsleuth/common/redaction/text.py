@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from meshsleuth.common.redaction.credentials import MASK, without_credentials
 from meshsleuth.common.redaction.identifiers import PATH_BITS, SHORTEST_TOKEN
-from meshsleuth.common.redaction.labelled import without_labelled_secrets
+from meshsleuth.common.redaction.labelled_secrets import without_labelled_secrets
 from meshsleuth.common.redaction.randomness import is_random, random_stretches
 
 _TEXT_BITS = 26

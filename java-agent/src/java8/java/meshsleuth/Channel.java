@@ -33,13 +33,13 @@ final class Channel implements Runnable {
     @Override
     public void run() {
         try {
-            Desk desk = new Desk();
+            RequestHandler handler = new RequestHandler();
             String last = "";
             while (true) {
                 try {
                     Thread.sleep(last.isEmpty() ? IDLE_MS : ATTENTIVE_MS);
                     String request = read(requests);
-                    if (request != null && !request.equals(last)) write(replies, desk.answer(last = request));
+                    if (request != null && !request.equals(last)) write(replies, handler.answer(last = request));
                     PointFile.writeIfDue();
                 } catch (InterruptedException | OutOfMemoryError | IOException passing) {
                     // The application's troubles must not end the thread that lifts its faults.

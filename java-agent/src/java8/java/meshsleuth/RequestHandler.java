@@ -4,7 +4,7 @@ import java.lang.management.*;
 import java.util.*;
 
 /** Answers one request: it takes over the rules, and reports hits, counters and, if asked, points. */
-final class Desk {
+final class RequestHandler {
     private Map<String, Fault> faults = new HashMap<>();
     private boolean wasActive;
 

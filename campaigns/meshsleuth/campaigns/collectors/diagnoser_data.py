@@ -8,7 +8,7 @@ from meshsleuth.campaigns.collectors.base import Collected, Collection, Collecto
 _FAILURES = 200
 
 
-class OwnData(Collector):
+class DiagnoserData(Collector):
     """The ranking, the topology, failed transactions and every metric."""
 
     def collect(self, collection: Collection) -> Iterator[Collected]:
