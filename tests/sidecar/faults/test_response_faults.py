@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from meshsleuth.contracts.faults.actions import Rewrite
 from meshsleuth.contracts.faults.registry import KINDS
 from meshsleuth.sidecar.protocols.http1.response_rewriter import ResponseRewriter
 from tests.support.harness import eventually, fetch, new_trace
@@ -34,6 +35,15 @@ def rewrite(response, cuts, kind, **parameters):
         if rewritten.hit is not None:
             return sent + (b"" if kind == "truncate" and rewritten.hit else response[end:])
     return sent + rewriter.server_closed().data
+
+
+@pytest.mark.parametrize("status", [b"200 OK\r\nContent-Length: 0", b"204 No Content"])
+def test_a_rewrite_gives_no_body_to_a_response_that_has_none(status):
+    response = b"HTTP/1.1 %b\r\n\r\n" % status
+
+    rewritten = ResponseRewriter(Rewrite(lambda body: body + b"!"), "GET").feed(response)
+
+    assert (rewritten.data, rewritten.hit) == (response, False)
 
 
 def framed(body):

@@ -95,7 +95,7 @@ class ResponseRewriter:
     def _replace(self, rewrite: Rewrite, beyond: bytes) -> Rewritten:
         self._message.headers, self._message.complete = framing.all_headers(self._head), True
         content = content_of(self._message)
-        if content is None or (body := rewrite.change(content)) is None:
+        if not content or (body := rewrite.change(content)) is None:
             return self.give_up()
         interim, head = self._take(self._held.find(self._head)), self._head
         for name in _FRAMING_HEADERS:

@@ -105,7 +105,7 @@ class HeldResponse:
         for frame, _ in self._pieces:
             response.add(frame.content if frame.kind == h2.DATA else b"")
         content, hit = content_of(response), False
-        if block and content is not None and (body := rewrite.change(content)):
+        if block and content and (body := rewrite.change(content)):
             # Never shorter, or the server would wait for credit that the client does not owe.
             body = body.ljust(sum(h2.window_bytes(frame) for frame, _ in self._pieces))
             if len(body) <= MAX_REPLACED_BYTES:
