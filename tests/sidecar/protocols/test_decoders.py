@@ -28,7 +28,7 @@ class Lines(Decoder):
 
     @staticmethod
     def parse_operation(text):
-        return text.upper() if text.isalpha() else None
+        return text.upper() if text.upper() in ("GET", "SET", "LIST", "QUIT") else None
 
     @staticmethod
     def recognizes(from_client, from_server):

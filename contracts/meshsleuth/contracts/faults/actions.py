@@ -67,11 +67,16 @@ class Cut(Action):
 
 @dataclass(frozen=True)
 class Rewrite(Action):
-    """Replace the response's body."""
+    """Replace the response's body.
+
+    The sidecar has to hold the whole body, so it leaves alone an empty one, an event stream, and
+    one past the limit in `docs/limits.md`. In HTTP/2 it also leaves one with trailers, and pads a
+    shorter new body with spaces, since flow control has counted the old one.
+    """
 
     needs = "bodies"
     change: Callable[[bytes], bytes | None]
-    """Gets the body uncompressed. It returns the new body, or None to leave this one alone."""
+    """Gets the body uncompressed. It returns the new body, or None to count no hit."""
 
 
 @dataclass(frozen=True)

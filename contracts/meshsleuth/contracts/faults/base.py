@@ -22,12 +22,15 @@ class Parameter:
 
     The field's type is int, float, str, or Any for a JSON value. With no default it is required.
     A name that ends in `_ms` is a duration: users write `--delay 200ms` for `delay_ms`.
+    All kinds share one set of flags, so choose a specific name: `after_bytes`, and not `count`.
     """
 
     label: str
     """In the dashboard's form."""
     help: str
+    """A sentence for `--help` and the API. Name the default in it, if there is one."""
     example: str = ""
+    """The form's placeholder, in JSON unless the field is text. A required field must have one."""
     minimum: float | None = None
     maximum: float | None = None
     parse: Callable[[str], str] | None = None
@@ -60,11 +63,15 @@ class FaultKind(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown
     label: ClassVar[str]
     """In the dashboard's form."""
     shows_in: ClassVar[str] = "error_share"
-    """The metric that the dashboard draws for such a fault."""
+    """The metric that the dashboard draws for such a fault, from `contracts/metrics/names.py`."""
     in_java_method: ClassVar[Literal["never", "optional", "always"]] = "never"
 
     def decide(self, rng: Random) -> Action:
-        """Return what happens to one call. `rng` follows the fault's seed."""
+        """Return what happens to one call: always the same type of action, with no side effect.
+
+        `rng` follows the fault's seed. Draw from it here, and never in an action's callback, which
+        runs in the order of the responses. Give a callback `Random(rng.getrandbits(64))`.
+        """
         raise NotImplementedError
 
     def describe(self) -> str:

@@ -21,7 +21,7 @@ class WireProtocol(ABC):
     plural: ClassVar[str]
     """Its calls in a sentence, such as "gRPC calls"."""
     operation_hint: ClassVar[str]
-    """How to write an operation, for the message that refuses a misspelt one."""
+    """Such as "a port ('tcp 5432')", for the message that refuses a misspelt operation."""
     capabilities: ClassVar[frozenset[Capability]] = frozenset()
     carries_headers: ClassVar[bool] = False
     """Whether a request can carry our ids to the callee's sidecar."""
@@ -31,7 +31,10 @@ class WireProtocol(ABC):
     @staticmethod
     @abstractmethod
     def parse_operation(text: str) -> str | None:
-        """Return what a user typed as sidecars spell it, or None if it is not of this protocol."""
+        """Return what a user typed as sidecars spell it, or None if it is not of this protocol.
+
+        All protocols are asked in turn, so accept only a closed set of words, or a distinct shape.
+        """
 
     @staticmethod
     def span_attributes(call: Call) -> dict[str, str | int | None]:
@@ -45,11 +48,15 @@ class RequestPart(NamedTuple):
     length: int
     """At least 1. It may reach beyond the bytes at hand, and the rest then passes unread."""
     operation: str | None = None
-    """If set, a call starts here. It is stored, so it must hold no key or other value."""
+    """If set, a call starts here, and takes the next response that is not yet taken.
+
+    It is stored, so it must hold no key or other value. Leave it out of a request's later parts,
+    and of a message that gets no response.
+    """
     is_last: bool = True
     """Whether the request ends with this part."""
     may_be_goodbye: bool = False
-    """The server may answer it by closing, which is then no failure."""
+    """The server may answer it by closing. No call is recorded then."""
 
 
 class ResponsePart(NamedTuple):
@@ -60,11 +67,14 @@ class ResponsePart(NamedTuple):
     """Whether the response ends with this part. False also suits what answers no request."""
     error_code: str | None = None
     failure: str | None = None
-    """Why the call failed. An error that applications cause in normal use has only a code."""
+    """Why the call failed. Without a text here it passes, as a cache miss with a code should."""
 
 
 class UndecodableError(Exception):
-    """These bytes are not what the decoder expects. The connection is relayed unread from here."""
+    """These bytes are not what the decoder expects.
+
+    The connection is relayed unread from here, and its unanswered calls are not recorded.
+    """
 
 
 class Decoder(WireProtocol):
@@ -79,15 +89,18 @@ class Decoder(WireProtocol):
     @staticmethod
     @abstractmethod
     def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
-        """Say whether a connection that opens so speaks this protocol, or None if too soon."""
+        """Say whether a connection that opens so speaks this protocol. Either side may be empty.
+
+        None means too soon to tell. The client's first bytes then wait for more, up to 250 ms.
+        """
 
     @abstractmethod
     def read_request(self, data: bytes, start: int) -> RequestPart | None:
-        """Return None to be asked again when more bytes have come."""
+        """Return None to be asked again when more bytes have come, up to 64 KiB."""
 
     @abstractmethod
     def read_response(self, data: bytes, start: int) -> ResponsePart | None:
-        """Return None to be asked again when more bytes have come."""
+        """Return None to be asked again when more bytes have come, up to 64 KiB."""
 
     def error_reply(self) -> bytes:
         """Return the server's own error for the request that has just started.

@@ -2,7 +2,7 @@
 
 Times that show nothing slow join the baseline at once. A slow call opens a trial instead, which
 takes in the calls that follow it. The trial joins if its slow calls prove to be an ordinary tail,
-and is thrown away otherwise. So the baseline stands still for as long as an incident lasts.
+and is thrown away otherwise. So the usual times stand still for as long as a slowdown lasts.
 """
 
 from collections import Counter

@@ -53,7 +53,7 @@ type Histograms = dict[SeriesKey, dict[Any, int]]
 type Measure = tuple[Series, Any]
 type Path = tuple[tuple[str, str], ...]
 type Answer = tuple[int | None, int | None]
-"""A status, and the response's length."""
+"""The HTTP status, or gRPC's own, and the response's rounded length."""
 
 
 class Measured(msgspec.Struct, frozen=True, gc=False):

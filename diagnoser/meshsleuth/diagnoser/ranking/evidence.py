@@ -43,11 +43,17 @@ class Evidence:
     tally: Tally
     """The window's counts, such as `tally.edges()`. They cover every transaction."""
     profile: Profile
-    """The window's histograms: times, paths, statuses and sizes. See `counts/histograms.py`."""
+    """The window's times and paths, and its passed transactions' statuses and sizes.
+
+    See `counts/histograms.py`.
+    """
     failed: Sequence[Assembled] = ()
     """A sample of whole failed transactions, newest first, with some of each origin."""
     baseline: Profile = field(default_factory=dict)
-    """The same histograms as `profile`, of a time that is taken for normal."""
+    """The same histograms as `profile`, of a time that is taken for normal.
+
+    A learned baseline leaves slow calls out. It does take in a lasting change of any other series.
+    """
     chosen_baseline: Tally | None = None
     """All counts of the baseline, if the user chose it."""
     slices: Sequence[Slice] = ()

@@ -13,6 +13,7 @@ MAX_GROUP: Final = 50
 
 
 type Discount = Literal["as_in_baseline", "other_end_of_link"]
+"""Why a finding weighs less: the baseline has it too, or a slow link's other end is likelier."""
 
 
 @dataclass
@@ -24,7 +25,10 @@ class Finding:
     symptom: str
     """A word or two for what was seen, such as "slow". Users see it, and programs match it."""
     role: Role
-    """A culprit makes the status `suspects`. A hint is listed only if the user asks for hints."""
+    """A culprit makes the status `suspects`. A hint is listed only if the user asks for hints.
+
+    Call a component a bystander if it only passes on what its callee does.
+    """
     why: str
     """Whole sentences that name the suspect, what it did, and what is usual."""
     blamed_failures: int | None = None
@@ -33,9 +37,9 @@ class Finding:
     """For any other finding. See `counts/likelihood.py`. From about 12 on, call it a culprit."""
     discount: Discount | None = None
     headline: str | None = None
-    """For the summary, in the place of the count of failures, such as "it is slow"."""
+    """For the summary, such as "it is slow". Any culprit that is not about failures needs one."""
     shown_by: Callable[[Assembled], bool] = lambda _: False
-    """Whether a transaction is an example of it."""
+    """Whether a transaction is an example of it. `measures_of` gives what it was counted as."""
     shows_in_passes: bool = False
     """Its examples are to be looked for among passed transactions too."""
     explains: int = 0
