@@ -122,8 +122,10 @@ def names_in_the_source():
     for name in re.findall(r'"(MESHSLEUTH_[A-Z_]+)"', "".join(map(Path.read_text, sources))):
         yield Fact(f"variable {name}", (name,))
     detectors = "".join(path.read_text() for path in sources if path.parent.name == "detectors")
-    for name in re.findall(r'"(\w+)",\s*(?:"culprit"|"hint"|role\b|clears_origin)', detectors):
-        yield Fact(f"symptom {name}", (name,))
+    row = re.search(r"^\| `symptom` (.*)", (ROOT / "docs/diagnosis.md").read_text(), re.MULTILINE)
+    for name in re.findall(r"`(\w+)`", row[1]):
+        if f'"{name}"' in detectors:
+            yield Fact(f"symptom {name}", (name,))
     yield from (Fact(f"protocol {name}", (name,)) for name in PROTOCOLS)
     yield from (Fact(f"series {name}", (name,)) for name in STANDARD)
 
