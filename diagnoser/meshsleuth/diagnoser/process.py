@@ -56,7 +56,7 @@ async def _serve(settings: Settings) -> None:
     async with aclosing(store.connect(settings.redis_url)) as redis:
         await _check_store(redis, settings.redis_url)
         app = make_app(redis, ensure_token(), settings.published_on, settings.allowed_hosts)
-        # Holding the port shows that no other live worker has this name.
+        # Holding the port shows that no other live diagnoser has this name.
         consumer = Consumer(redis, settings.redis_url, f"{socket.gethostname()}/{settings.listen}")
         async with _listening(app, settings.listen):
             work = [*_exports(consumer, app[GAUGES]), consumer.run()]

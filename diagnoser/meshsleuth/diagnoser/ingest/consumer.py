@@ -1,4 +1,4 @@
-"""Keep every partition owned and read, whatever happens to Redis or to other workers."""
+"""Keep every partition owned and read, whatever happens to Redis or to other diagnosers."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ class Consumer:
 
     @property
     def leads(self) -> bool:
-        """What only one worker may do falls to the one that owns the first partition."""
+        """What only one diagnoser may do falls to the one that owns the first partition."""
         return 0 in self._owned
 
     async def run(self) -> None:

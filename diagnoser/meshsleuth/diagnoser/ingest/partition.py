@@ -39,7 +39,7 @@ _UNTIMED = (Alias, Amendment)
 
 # A full Redis refuses only a script's first write, and never a deletion. So these two begin with
 # one: only commits trim the streams and the old counts, and so make room again.
-# A worker that starts again under its old name need not wait for its old lease to run out.
+# A diagnoser that starts again under its old name need not wait for its old lease to run out.
 _ACQUIRE_LUA = f"""
 local holder = redis.call('GET', KEYS[1])
 if holder and not (ARGV[2] == '1' and holder == ARGV[1]) then return 0 end
@@ -68,7 +68,7 @@ _decode_journal = msgspec.msgpack.Decoder(Journal).decode
 
 
 class FencedOutError(Exception):
-    """Another worker owns the partition now."""
+    """Another diagnoser owns the partition now."""
 
 
 class Partition:

@@ -1,4 +1,4 @@
-"""Share the partitions out among the live workers.
+"""Share the partitions out among the live diagnosers.
 
 Each works out its own share from the same list. While two disagree, the lease keeps them apart.
 """
@@ -19,7 +19,7 @@ return redis.call('ZRANGE', KEYS[1], 0, -1)
 
 
 async def claim_share(redis: Redis, consumer: str) -> range:
-    """Say that this worker lives, and return the partitions that fall to it."""
+    """Say that this diagnoser lives, and return the partitions that fall to it."""
     live = sorted(await redis.eval(_BEAT_LUA, 1, keys.CONSUMERS, consumer))
     return range(live.index(consumer.encode()), keys.PARTITIONS, len(live))
 
