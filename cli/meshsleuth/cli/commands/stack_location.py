@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from meshsleuth.campaigns.plans.preparation import StackLocation
 from meshsleuth.contracts.api.client import DEFAULT_URL, Client
 
 if TYPE_CHECKING:
-    pass
+    from meshsleuth.campaigns.plans.preparation import StackLocation
 
 
 def stack_location(url: str | None, project: str | None) -> "StackLocation":
