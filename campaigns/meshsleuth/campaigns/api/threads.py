@@ -11,7 +11,7 @@ from meshsleuth.campaigns.storage.json_store import NotFoundError
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.web.problems import ProblemError
 
-STACK_LOCATION = web.AppKey("place", StackLocation)
+STACK_LOCATION = web.AppKey("stack_location", StackLocation)
 _STATUSES: dict[type[UserError], int] = {NotFoundError: 404, BusyError: 409}
 
 

@@ -83,9 +83,9 @@ def _after_constant(past: Array, future: Array) -> Analysis:
     sizes = np.abs(seen - constant) / (np.abs(seen - constant).max() or 1)
     departures = float(sizes.sum() ** 2 / (sizes @ sizes or 1))
     log_chance = _log_arrangements(len(seen), departures) - _log_arrangements(total, departures)
-    log_likelihood_ratio = max(-float(ndtri_exp(min(log_chance, math.log(0.5)))), 0.1)
+    z_score = max(-float(ndtri_exp(min(log_chance, math.log(0.5)))), 0.1)
     effect = float((seen - constant).mean())
-    deviation = max(abs(effect) / log_likelihood_ratio, _SMALLEST_DEVIATION * abs(constant), 1e-300)
+    deviation = max(abs(effect) / z_score, _SMALLEST_DEVIATION * abs(constant), 1e-300)
     prediction = Prediction(*np.array([[1], [constant], [deviation], [np.inf]]))
     impact = _judge(constant + effect, prediction)
     note = "The values before the start are constant, so an exact test was used."

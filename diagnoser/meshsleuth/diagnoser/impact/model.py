@@ -115,7 +115,7 @@ class Model:
         """Filter every column alike, which turns the regression into ordinary least squares."""
         level, lag = np.zeros((2, len(_WALK), rows.shape[1]))
         p_level, p_both, p_lag = np.zeros_like(_WALK), np.zeros_like(_WALK), _LAG.copy()
-        surprises, variances = [], []
+        innovations, variances = [], []
         for row, is_known in zip(rows, np.isfinite(rows[:, -1]), strict=True):
             level, lag = level + _INTO_LEVEL[:, None] * lag, _PHI[:, None] * lag
             p_level = p_level + _INTO_LEVEL * (2 * p_both + p_lag) + _WALK
@@ -123,16 +123,16 @@ class Model:
             if is_known:
                 to_level, to_lag = p_level + _INTO_VALUE * p_both, p_both + _INTO_VALUE * p_lag
                 variance = to_level + _INTO_VALUE * to_lag + _NOISE
-                log_likelihood_ratio = row - level - _INTO_VALUE[:, None] * lag
+                innovation = row - level - _INTO_VALUE[:, None] * lag
                 gain_level, gain_lag = to_level / variance, to_lag / variance
-                level = level + gain_level[:, None] * log_likelihood_ratio
-                lag = lag + gain_lag[:, None] * log_likelihood_ratio
+                level = level + gain_level[:, None] * innovation
+                lag = lag + gain_lag[:, None] * innovation
                 p_level, p_both = p_level - gain_level * to_level, p_both - gain_level * to_lag
                 p_lag = p_lag - gain_lag * to_lag
-                surprises.append(log_likelihood_ratio)
+                innovations.append(innovation)
                 variances.append(variance)
         self._state = (level, lag, p_level, p_both, p_lag)
-        whitened = (np.array(surprises) / np.sqrt(variances)[:, :, None]).transpose(1, 0, 2)
+        whitened = (np.array(innovations) / np.sqrt(variances)[:, :, None]).transpose(1, 0, 2)
         return whitened.transpose(0, 2, 1) @ whitened, np.log(variances).sum(0)
 
     def predict(self, chosen: NDArray[np.bool_], prior: Array | float = 1.0) -> Prediction:

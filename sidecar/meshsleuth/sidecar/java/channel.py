@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-DETECTION_TIMEOUT_S = 2.0
+_REPLY_TIMEOUT_S = 2.0
 _POLL_S = 0.03
 _HEAD = struct.Struct(">II")
 _MOST_REPLY_BYTES = 2**27
@@ -40,7 +40,7 @@ class Channel:
         """Return the reply, or None if the JVM is frozen or gone."""
         token = secrets.token_hex(8)
         text = "\n".join("\t".join(map(str, line)) for line in (("request", token), *lines))
-        body, give_up = text.encode(), time.monotonic() + DETECTION_TIMEOUT_S
+        body, give_up = text.encode(), time.monotonic() + _REPLY_TIMEOUT_S
         # A ValueError means that the channel was closed while we waited.
         with suppress(OSError, ValueError):
             os.pwrite(self._requests.fileno(), _HEAD.pack(len(body), zlib.crc32(body)) + body, 0)

@@ -15,7 +15,7 @@ from meshsleuth.diagnoser.export.prometheus import CONTENT_TYPE, exposition
 from meshsleuth.diagnoser.otlp_intake.converter import Intake, Signal
 
 INTAKE = web.AppKey("intake", Intake)
-GAUGES = web.AppKey("figures", Gauges)
+GAUGES = web.AppKey("gauges", Gauges)
 _PROTOBUF, _JSON = _TYPES = ("application/x-protobuf", "application/json")
 
 
