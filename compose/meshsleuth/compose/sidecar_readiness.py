@@ -1,10 +1,12 @@
 """Wait until an attached project's containers have their sidecars."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from docker import APIClient
 
@@ -12,8 +14,10 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane.containers import ControlPlane
 from meshsleuth.contracts.api.client import Client
-from meshsleuth.contracts.api.services import ContainerStatus, Services
 from meshsleuth.contracts.fleet.heartbeats import INTERVAL_S, UNSEEN_SCAN_S
+
+if TYPE_CHECKING:
+    from meshsleuth.contracts.api.services import ContainerStatus
 
 TIMEOUT_S = 90
 """Without progress."""
@@ -53,6 +57,9 @@ class Coverage:
 
     def wait(self) -> list[ContainerStatus]:
         """Wait until each running container has a sidecar, or a reason for none."""
+        # Imported late, so that `up` does not load pydantic before it has started Compose.
+        from meshsleuth.contracts.api.services import Services
+
         last, progressed = None, time.monotonic()
         failing_since: dict[str, float] = {}
         while True:
