@@ -10,7 +10,7 @@ from functools import cache
 from http.client import HTTPException
 from typing import NamedTuple
 from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urlencode, urlsplit
 from urllib.request import HTTPRedirectHandler, OpenerDirector, ProxyHandler, Request, build_opener
 
 
@@ -22,6 +22,12 @@ class Response(NamedTuple):
 
 class NotHttpError(OSError):
     """Something answered, but not in HTTP."""
+
+
+def with_query(url: str, query: Mapping[str, object]) -> str:
+    """A value of None is left out, and a list repeats its name."""
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{url}?{urlencode(given, doseq=True)}" if given else url
 
 
 def fetch(

@@ -4,14 +4,13 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlencode
 
 import msgspec
 from pydantic import Field
 
 from meshsleuth.campaigns.plans.model import Url
 from meshsleuth.common.errors import UserError
-from meshsleuth.common.http_client import fetch
+from meshsleuth.common.http_client import fetch, with_query
 from meshsleuth.common.yaml_models import Pause, Section
 
 _TIMEOUT_S = 60
@@ -32,10 +31,9 @@ class Server(Section):
     def get_stream(self, path: str, query: Mapping[str, Any] | None = None) -> list[Any]:
         """Return each JSON value of the answer."""
         url = self.url.rstrip("/") + path
-        given = {name: value for name, value in (query or {}).items() if value is not None}
         try:
             status, _, body = fetch(
-                f"{url}?{urlencode(given, doseq=True)}" if given else url,
+                with_query(url, query or {}),
                 headers=self.headers,
                 timeout_s=_TIMEOUT_S,
                 use_proxy=True,

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 from typing import Any, overload
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from meshsleuth.common.addresses import is_loopback
 from meshsleuth.common.api_token import given_token, stored_token
 from meshsleuth.common.errors import FieldError, UserError
-from meshsleuth.common.http_client import NotHttpError, fetch
+from meshsleuth.common.http_client import NotHttpError, fetch, with_query
 
 DEFAULT_PORT = 7070
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -40,9 +40,7 @@ class Client:
     def get[Answer](self, path: str, model: type[Answer], /, **query: object) -> Answer: ...
     def get(self, path: str, model: object = None, /, **query: object) -> Any:
         """Return the answer as a `model`, or with none as plain JSON. So do the other methods."""
-        given = {name: value for name, value in query.items() if value is not None}
-        path = f"{path}?{urlencode(given, doseq=True)}" if given else path
-        return self._as_model(self._request("GET", path), model)
+        return self._as_model(self._request("GET", with_query(path, query)), model)
 
     @overload
     def post(self, path: str, body: Mapping[str, object]) -> Any: ...
