@@ -16,7 +16,7 @@ from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import FieldError, UserError
 from meshsleuth.contracts.faults.base import DeclaredParameter
-from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, kinds_that_take
+from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, help_for
 from meshsleuth.contracts.metrics.names import SAMPLES_ARRIVE_S
 
 if TYPE_CHECKING:
@@ -35,10 +35,9 @@ def _with_parameter_flags[Command: Callable[..., None]](command: Command) -> Com
     kind, *others, _ = inspect.signature(command).parameters.values()
     flags = []
     for name, parameter in PARAMETERS.items():
-        help_text = f"For {' or '.join(kinds_that_take(name))}. {parameter.about.help}"
         is_text = parameter.is_duration or parameter.type is Any
         metavar = "DURATION" if parameter.is_duration else None
-        option = typer.Option(_flag_of(name), help=help_text, metavar=metavar)
+        option = typer.Option(_flag_of(name), help=help_for(parameter), metavar=metavar)
         annotation = Annotated[(str if is_text else parameter.type) | None, option]  # type: ignore[valid-type]
         flags.append(inspect.Parameter(name, others[-1].kind, default=None, annotation=annotation))
     choice = kind.replace(annotation=Annotated[Literal[*KINDS], typer.Argument(metavar="KIND")])

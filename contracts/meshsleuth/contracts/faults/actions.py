@@ -20,7 +20,7 @@ class Reject(Action):
     """Answer with an error in the service's place. A decoded protocol sends its own error."""
 
     needs = "error_replies"
-    status: int = 503
+    status: int
     grpc_status: str | None = None
 
 

@@ -35,3 +35,7 @@ PARAMETERS: Final = _all_parameters()
 
 def kinds_that_take(parameter: str) -> list[str]:
     return [name for name, kind in KINDS.items() if parameter in kind.__struct_fields__]
+
+
+def help_for(parameter: DeclaredParameter) -> str:
+    return f"For {' or '.join(kinds_that_take(parameter.name))}. {parameter.about.help}"

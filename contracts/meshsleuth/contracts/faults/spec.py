@@ -20,7 +20,7 @@ from pydantic import (
 from meshsleuth.common.errors import FieldError
 from meshsleuth.contracts import injection_points
 from meshsleuth.contracts.faults.base import DeclaredParameter, FaultKind
-from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, kinds_that_take
+from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, help_for, kinds_that_take
 from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.contracts.naming.spelling import operation_name, service_name
 from meshsleuth.contracts.protocols.base import WireProtocol
@@ -42,7 +42,7 @@ def _compact(point: str) -> str:
 
 def _api_field(parameter: DeclaredParameter) -> Any:
     about = parameter.about
-    description = f"For {' or '.join(kinds_that_take(parameter.name))}. {about.help}"
+    description = help_for(parameter)
     if parameter.type is Any:
         return JsonValue, Field(None, description=description)
     value_type = parameter.type
