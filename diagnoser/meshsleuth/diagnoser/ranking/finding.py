@@ -8,6 +8,8 @@ from meshsleuth.contracts.api.ranking import Role
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
+HINT_RATIO: Final = 2.0
+"""Weak evidence is enough for a hint: chance gives this much about once in 40 tries."""
 MAX_GROUP: Final = 50
 """Each member of a group lists the others, so an answer would grow with the square of its size."""
 

@@ -79,10 +79,11 @@ def _score(finding: Finding, spectra: Spectra) -> float:
 
 def _scored(findings: Sequence[Finding], spectra: Spectra) -> Iterator[Suspect]:
     """Suspects that are blamed for the same failures tie, at the best score among them."""
-    by_component = {finding.component: _score(finding, spectra) for finding in findings}
+    scored = [(finding, _score(finding, spectra)) for finding in findings]
+    by_component = {finding.component: score for finding, score in scored}
     best_of_group: dict[int, float] = {}
-    for finding in findings:
-        score, group = _score(finding, spectra), finding.group
+    for finding, score in scored:
+        group = finding.group
         if group and finding.blamed_failures is not None:
             if id(group) not in best_of_group:
                 best_of_group[id(group)] = max(by_component.get(member, 0) for member in group)

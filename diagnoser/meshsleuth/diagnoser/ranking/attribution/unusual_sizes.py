@@ -34,7 +34,6 @@ _RARE = 0.02
 """A size or a status is unusual if at most this share of good messages has it."""
 _MIN_REFERENCE = 5
 _NEEDED_RATIO = 4.0
-"""These were set with `benchmarks/mutants.py` in view."""
 _NEEDED_SHARE = 0.5
 """Of the sampled failures that hold such a message at all."""
 _CHANCE_OF_A_REFUSAL = 0.1

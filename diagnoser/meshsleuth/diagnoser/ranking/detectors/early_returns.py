@@ -15,12 +15,10 @@ from meshsleuth.diagnoser.counts.histograms import PATH, Histogram, Path, Series
 from meshsleuth.diagnoser.counts.likelihood import rise_ratio
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.finding import HINT_RATIO, Finding
 from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
-_LEAST_RATIO = 2.0
-"""Weak evidence is enough for a hint: chance gives this much about once in 40 tries."""
 _CLEAR_RATIO = 6.0
 """From here on a sign counts as one more witness against a callee."""
 _USUAL_SHARE = 0.02
@@ -115,7 +113,7 @@ def _signs(series: Series, paths: Histogram, usual: Histogram) -> Iterator[_Sign
         before = seen[frozenset(path)]
         ratio = rise_ratio(count, calls, before, usual_calls)
         longer = [whole for whole in common if set(path) < set(whole)]
-        if longer and ratio >= _LEAST_RATIO:
+        if longer and ratio >= HINT_RATIO:
             whole = next((whole for whole in longer if whole[: len(path)] == path), longer[0])
             skipped = next(callee for callee in whole if callee not in path)
             usual_share = percent(before / usual_calls)

@@ -26,15 +26,13 @@ from meshsleuth.diagnoser.counts.histograms import (
 )
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.finding import HINT_RATIO, Finding
 from meshsleuth.diagnoser.ranking.wording import in_ms
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 # These were set with `benchmarks/incidents.py` and `benchmarks/fault_pairs.py` in view.
 _CALLER_WEIGHT = 0.9
 """Where a slow link speaks equally against both ends, the callee comes first."""
-_LEAST_RATIO = 2.0
-"""Weak evidence is enough for a hint: chance gives this much about once in 40 tries."""
 _THROUGHOUT = 0.75
 """With this share of a window's calls slow, there is no need to look for a shorter episode."""
 _ALIKE = 0.75
@@ -112,7 +110,7 @@ def _signs(window: Profile, slices: Sequence[Slice], baseline: Profile) -> Itera
                 found := slow_episode(series, window[series], slices, baseline[series])
             ):
                 yield _Sign(series, *found)
-            elif whole and whole.log_likelihood_ratio >= _LEAST_RATIO:
+            elif whole and whole.log_likelihood_ratio >= HINT_RATIO:
                 yield _Sign(series, whole)
 
 
