@@ -1,0 +1,1 @@
+"""PostgreSQL and MySQL, and the statements that they share."""
