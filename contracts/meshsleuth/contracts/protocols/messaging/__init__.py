@@ -1,0 +1,1 @@
+"""Brokers, and the work that a delivered message starts at its consumer."""

@@ -1,0 +1,172 @@
+"""AMQP 0-9-1, as RabbitMQ speaks it: frames, the handshake, and closes. See also `amqp_channel`."""
+
+import struct
+from collections import defaultdict
+
+from meshsleuth.contracts.protocols.base import (
+    CONNECT,
+    Decoder,
+    Rejection,
+    SpanAttributes,
+    TransactionState,
+    UndecodableError,
+    opens_with,
+)
+from meshsleuth.contracts.protocols.error_messages import without_values
+from meshsleuth.contracts.protocols.messaging import work
+from meshsleuth.contracts.protocols.messaging.amqp_channel import REQUESTS, Channel, is_probe
+from meshsleuth.contracts.protocols.messaging.amqp_fields import ContentHeader, Fields, method_frame
+from meshsleuth.contracts.protocols.parts import Answered, ErrorName, Exchange, Fact, Part
+from meshsleuth.contracts.records import Call
+
+_OPENINGS = (b"AMQP\0\0\x09\1", b"AMQP\1\1\0\x09")
+_FRAME = struct.Struct("!BHI").unpack_from
+_METHOD, _HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
+_OPEN_OK, _CLOSE, _CLOSE_OK, _CLOSE_CHANNEL = (10, 41), (10, 50), (10, 51), (20, 40)
+_OPERATIONS = {CONNECT, *(request.operation for request in REQUESTS.values())}
+_NORMAL, _NOT_FOUND = 200, 404
+_MAX_CHANNELS = 2048
+"""RabbitMQ's own limit."""
+_ERRORS: dict[ErrorName, tuple[int, bytes]] = {
+    "unavailable": (320, b"CONNECTION_FORCED - broker forced connection closure"),
+    "too_many_connections": (530, b"NOT_ALLOWED - connection limit is reached"),
+}
+
+
+class Amqp(Decoder):
+    name = "amqp"
+    plural = "AMQP calls"
+    operation_hint = "a queue or a task ('publish orders', 'task shop.send')"
+    errors = tuple(_ERRORS)
+
+    _has_opened = False
+    _login: Exchange | None = None
+    _rejected: Exchange | None = None
+
+    def __init__(self, port: int) -> None:
+        super().__init__(port)
+        self._channels: dict[int, Channel] = defaultdict(Channel)
+
+    @staticmethod
+    def parse_operation(text: str) -> str | None:
+        return text.lower() if text.lower() in _OPERATIONS else work.parse_operation(text)
+
+    @staticmethod
+    def span_attributes(call: Call) -> SpanAttributes:
+        return work.span_attributes("rabbitmq", call)
+
+    @property
+    def transaction(self) -> TransactionState:
+        """A close would have the broker deliver these messages a second time."""
+        holds_messages = any(channel.unacknowledged for channel in self._channels.values())
+        return "open" if holds_messages else "none"
+
+    @staticmethod
+    def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
+        return False if from_server else opens_with(from_client, *_OPENINGS)
+
+    def read_request(self, data: bytes, start: int) -> Part | None:
+        if self._has_opened:
+            return self._read_frame(data, start, from_client=True)
+        if len(data) < start + 8:
+            return None
+        self._has_opened, self._login = True, Exchange(CONNECT)
+        return Part(8, self._login)
+
+    def read_response(self, data: bytes, start: int) -> Part | None:
+        return self._read_frame(data, start, from_client=False)
+
+    def _read_frame(self, data: bytes, start: int, *, from_client: bool) -> Part | None:
+        if len(data) < start + 7:
+            return None
+        kind, number, size = _FRAME(data, start)
+        if kind not in (_METHOD, _HEADER, _BODY, _HEARTBEAT) or len(self._channels) > _MAX_CHANNELS:
+            raise UndecodableError
+        read_to = start + 7 + (min(size, work.FINGERPRINTED_BYTES) if kind == _BODY else size)
+        if len(data) < read_to:
+            return None
+        payload, length = data[start + 7 : read_to], size + 8
+        if kind == _HEARTBEAT:
+            return Part(length)
+        if kind != _METHOD:
+            return self._read_content(self._channels[number], kind, payload, size, from_client)
+        fields = Fields(payload)
+        method = fields.number(2), fields.number(2)
+        if method in (_CLOSE, _CLOSE_CHANNEL):
+            return self._read_close(number, fields, length, from_client)
+        if not number:
+            return self._read_connection_method(method, length, from_client)
+        channel = self._channels[number]
+        read = channel.read_client_method if from_client else channel.read_server_method
+        return read(method, fields, length)
+
+    def _read_content(
+        self, channel: Channel, kind: int, payload: bytes, size: int, from_client: bool
+    ) -> Part:
+        if not (content := channel.publishing if from_client else channel.delivering):
+            return Part(size + 8)  # Its channel was closed under it.
+        facts: list[Fact] = []
+        if kind == _HEADER:
+            content.header = ContentHeader.read(payload)
+            content.bytes_left = content.header.body_bytes
+            if not content.bytes_left:
+                facts = channel.describe(content, b"")
+        else:
+            if not content.header or content.bytes_left == content.header.body_bytes:
+                facts = channel.describe(content, payload)
+            content.bytes_left -= size
+        return Part(size + 8, content.call, content.bytes_left <= 0, facts)
+
+    def _read_connection_method(
+        self, method: tuple[int, int], length: int, from_client: bool
+    ) -> Part:
+        login, rejected = self._login, self._rejected
+        if (
+            rejected
+            and not from_client
+            and method == (_OPEN_OK if rejected is login else _CLOSE_OK)
+        ):
+            assert rejected.injected_error
+            code, text = _ERRORS[rejected.injected_error]
+            _judge(rejected, code, text)
+            return Part(length, rejected, replacement=_close_frame(code, text), then="close")
+        if login:
+            login.awaits_client = not from_client
+        if method == _OPEN_OK:
+            self._login = None
+        return Part(length, login, method == _OPEN_OK)
+
+    def _read_close(self, number: int, fields: Fields, length: int, from_client: bool) -> Part:
+        code, text = fields.number(2), fields.short_string()
+        cause = fields.number(2), fields.number(2)
+        numbers = [number] if number else list(self._channels)
+        closed = [self._channels.pop(one, Channel()) for one in numbers]
+        failed: list[Exchange] = []
+        if not from_client and code != _NORMAL:
+            if number:
+                failed = list(filter(None, [closed[0].failed_call(cause)]))
+            else:
+                failed = [call for channel in closed for call in channel.open_calls()]
+                failed += [self._login] if self._login else []
+        for call in failed:
+            _judge(call, code, text)
+        facts: list[Fact] = [*map(Answered, failed[1:])]
+        facts += [fact for channel in closed for fact in channel.close()]
+        return Part(length, failed[0] if failed else None, True, facts)
+
+    def reject(self, exchange: Exchange, request: bytes) -> Rejection:
+        self._rejected, self.holds_back, exchange.has_reply = exchange, True, True
+        if exchange is self._login:
+            return Rejection(request)
+        # The broker answers our close once it has dealt with all that came before.
+        return Rejection(_close_frame(_NORMAL, b""), ends_session=True)
+
+
+def _close_frame(code: int, text: bytes) -> bytes:
+    return method_frame(0, _CLOSE, code.to_bytes(2) + len(text).to_bytes(1) + text + bytes(4))
+
+
+def _judge(call: Exchange, code: int, text: bytes) -> None:
+    call.error_code = str(code)
+    if not (code == _NOT_FOUND and is_probe(call)):
+        call.failure = f"{code} {without_values(text.decode(errors='replace'))}"
