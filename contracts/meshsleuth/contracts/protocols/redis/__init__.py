@@ -1,0 +1,1 @@
+"""Redis and Valkey, in RESP2 and RESP3."""
