@@ -98,6 +98,7 @@ class ServiceConfig(Section):
     skip: bool = False
     background: Operations = []
     add_traceparent: bool = True
+    decline_tls: bool = False
     logs: bool = True
     metrics: str | None = None
     """Its Prometheus endpoint, held as a whole URL."""

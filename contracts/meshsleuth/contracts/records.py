@@ -12,6 +12,7 @@ FORMAT: Final = 1
 
 type Phase = Literal["no_response", "exception", "content"]
 type Link = Literal["entry", "header", "inferred"]
+type ShownLink = Link | Literal["observed"]
 type SpanKind = Literal["internal", "server", "client", "producer", "consumer"]
 """In OTLP's order."""
 
@@ -34,6 +35,10 @@ UNAWAITED: Final = 128
 """It handles a message, for which its sender did not wait."""
 REPORTED: Final = 256
 """No sidecar saw this view. It was made from a service's own span."""
+WAITED: Final = 512
+"""It waits on purpose, as a blocking pop does, so its time says nothing."""
+OBSERVED: Final = 1024
+"""It carried no id, but its link is no guess: a process or a message showed it."""
 
 
 class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
@@ -74,6 +79,14 @@ class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
     """A name from `protocols/`. None in a record from before this field, and in some spans."""
     error_code: str | None = None
     """In the protocol's own terms, such as `503` or `UNAVAILABLE`. Not every error is a failure."""
+    statement: str | None = None
+    """Its SQL, with no literal."""
+    instance: str | None = None
+    """The callee's container, or else its sidecar."""
+
+    @property
+    def shown_link(self) -> ShownLink:
+        return "observed" if self.flags & OBSERVED else self.link
 
     @property
     def is_caller_view(self) -> bool:
@@ -128,6 +141,8 @@ class Sample(msgspec.Struct, array_like=True, tag=3):
     """The application's own counters. Their rates are worked out when they are read."""
     refused_connections: int = 0
     """Those that the sidecar turned away, for lack of file descriptors."""
+    queues: dict[str, tuple[int, int]] = {}
+    """Of a broker: the messages that were published to each queue, and those consumed."""
 
 
 class Span(msgspec.Struct, array_like=True, gc=False):

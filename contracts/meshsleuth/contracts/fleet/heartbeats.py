@@ -62,6 +62,8 @@ class Heartbeat(msgspec.Struct):
     """How often each side job has failed and was started again."""
     inbound_left_alone: str | None = None
     """Why connections to its service go past it. Their callers' sidecars then do its work."""
+    hidden_by_tls: list[str] = []
+    """The databases whose clients began in clear text, and then agreed on TLS."""
 
 
 def decode_heartbeats(stored: Iterable[bytes]) -> list[Heartbeat]:

@@ -39,6 +39,21 @@ class Measure(msgspec.Struct, tag=True):
     """Asks for a `Measured`."""
 
 
+class FindOwners(msgspec.Struct, tag=True):
+    """Asks which of the container's processes hold these sockets."""
+
+    number: int
+    inodes: list[int]
+
+
+class Owners(msgspec.Struct, tag=True):
+    number: int
+    """That of the question."""
+    by_inode: dict[int, int]
+    processes: int
+    """How many the container has."""
+
+
 class Status(msgspec.Struct, tag=True):
     """A sidecar sends this once it carries traffic, on each change, and to each new attacher."""
 
@@ -55,5 +70,5 @@ class Status(msgspec.Struct, tag=True):
 
 
 type ToLauncher = Launch | Configure
-type ToSidecar = Configure | Leave | Measured
-type ToAttacher = Status | Measure
+type ToSidecar = Configure | Leave | Measured | Owners
+type ToAttacher = Status | Measure | FindOwners

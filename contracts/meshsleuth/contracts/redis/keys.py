@@ -58,6 +58,11 @@ def matched(fault_id: str) -> str:
     return f"{_CONTROL}:matched:{fault_id}"
 
 
+def publication(fingerprint: bytes) -> str:
+    """Name the key that says, for some seconds, which call has published a message."""
+    return f"meshsleuth:publication:{fingerprint.hex()}"
+
+
 def partition_of(name: str) -> int:
     # Hashed, because the trace ids that applications bring are not always random.
     return zlib.crc32(name.encode()) % PARTITIONS
