@@ -6,8 +6,17 @@ import socket
 from collections.abc import Callable
 
 from meshsleuth.contracts.launching.channel import Channel
-from meshsleuth.contracts.launching.messages import Configure, Leave, Measured, Status, ToAttacher
+from meshsleuth.contracts.launching.messages import (
+    Configure,
+    FindOwners,
+    Leave,
+    Measured,
+    Owners,
+    Status,
+    ToAttacher,
+)
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
+from meshsleuth.sidecar.procfs.socket_owners import owners_of
 
 
 class SidecarLink:
@@ -18,6 +27,7 @@ class SidecarLink:
         """None until it carries traffic."""
         self._channel: Channel[ToAttacher] = Channel(sock, ToAttacher, takes_descriptors=False)
         self._reader = reader
+        self._reading = asyncio.Lock()
         self._asked: Configure | Leave | None = None
 
     def ask(self, request: Configure | Leave) -> None:
@@ -28,17 +38,24 @@ class SidecarLink:
     async def serve(self, on_status: Callable[[], None]) -> None:
         """Return when the sidecar has ended."""
         try:
-            while received := await self._channel.receive():
-                if isinstance(received[0], Status):
-                    self.status = received[0]
-                    on_status()
-                else:
-                    await self._measure()
+            async with asyncio.TaskGroup() as measuring:
+                while received := await self._channel.receive():
+                    match received[0]:
+                        case Status() as status:
+                            self.status = status
+                            on_status()
+                        case FindOwners(number, inodes):
+                            pids = self._reader.pids()
+                            self._channel.send(Owners(number, owners_of(inodes, pids), len(pids)))
+                        case _:
+                            # Beside the other questions, for which calls are waiting.
+                            measuring.create_task(self._measure())
         finally:
             self._channel.close()
 
     async def _measure(self) -> None:
-        measurements, descriptors = await asyncio.to_thread(self._reader.read)
+        async with self._reading:
+            measurements, descriptors = await asyncio.to_thread(self._reader.read)
         try:
             self._channel.send(Measured(measurements), descriptors)
         finally:

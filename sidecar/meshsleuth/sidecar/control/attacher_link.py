@@ -6,10 +6,22 @@ import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 
 from meshsleuth.contracts.launching.channel import Channel, readable
-from meshsleuth.contracts.launching.messages import Configure, Leave, Measure, Status, ToSidecar
+from meshsleuth.contracts.launching.messages import (
+    Configure,
+    FindOwners,
+    Leave,
+    Measure,
+    Owners,
+    Status,
+    ToSidecar,
+)
 from meshsleuth.contracts.metrics.measurements import Measurements
+
+_MAX_UNANSWERED = 32
+"""An attacher that stalls must not let the channel fill up, which would close it."""
 
 type _Answer = tuple[Measurements, list[int]]
 
@@ -22,6 +34,8 @@ class AttacherLink:
         self._channel: Channel[ToSidecar] | None = None
         self._status: Status | None = None
         self._measuring: asyncio.Future[_Answer | None] | None = None
+        self._numbers, self._unanswered = count(), 0
+        self._questions: dict[int, asyncio.Future[Owners]] = {}
         # The attacher connected before it asked for us, so even a failed start can be reported.
         self._accept()
 
@@ -36,6 +50,19 @@ class AttacherLink:
         self._measuring = asyncio.get_running_loop().create_future()
         self._channel.send(Measure())
         return await self._measuring
+
+    async def find_owners(self, inodes: list[int]) -> Owners | None:
+        """The caller sets the time limit."""
+        if not self._channel or self._unanswered >= _MAX_UNANSWERED:
+            return None
+        number = next(self._numbers)
+        answer = self._questions[number] = asyncio.Future[Owners]()
+        self._unanswered += 1
+        self._channel.send(FindOwners(number, inodes))
+        try:
+            return await answer
+        finally:
+            del self._questions[number]
 
     async def container_exit(self) -> None:
         await readable(self._container_pidfd)
@@ -56,10 +83,14 @@ class AttacherLink:
                         configure(config)
                     case Leave():
                         leave()
+                    case Owners() as owners:
+                        self._unanswered -= 1
+                        if (answer := self._questions.get(owners.number)) and not answer.done():
+                            answer.set_result(owners)
                     case measured:
                         self._deliver((measured.measurements, received[1]))
             self._channel.close()
-            self._channel = None
+            self._channel, self._unanswered = None, 0
             self._deliver(None)
 
     def _accept(self) -> None:

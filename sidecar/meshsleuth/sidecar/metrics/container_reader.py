@@ -50,6 +50,11 @@ class ContainerReader:
         jvms = [JvmMeasurements(jvm_id, {}, {}) for jvm_id in self._jvm_ids]
         return Measurements(time.monotonic(), jvms=jvms), []
 
+    def pids(self) -> list[int]:
+        """Empty before the first read."""
+        sources = self._sources
+        return sources.found_in.members(sources.group, time.monotonic()) if sources else []
+
     def _read(self) -> tuple[Measurements, list[int]]:
         with suppress(OSError):
             self._sources = self._sources or self._find_sources()

@@ -8,10 +8,12 @@ from contextlib import suppress
 import psutil
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.launching.messages import Owners
 from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.reader import JvmReader
 from meshsleuth.sidecar.procfs.proc_files import ProcessUsage, private_bytes, written_bytes
 from meshsleuth.sidecar.procfs.process_sums import cpu_s_of, level_from, levels_of
+from meshsleuth.sidecar.procfs.socket_owners import owners_of
 from meshsleuth.sidecar.supervision import Threads
 
 _READ_TIMEOUT_S = 60.0
@@ -36,6 +38,10 @@ class ProcessTreeReader:
         await asyncio.wait([reading])
         self._reading = None
         return reading.result()
+
+    async def find_owners(self, inodes: list[int]) -> Owners:
+        pids = [pid for pid, process in self._examined.items() if process]
+        return Owners(0, owners_of(inodes, pids), len(pids))
 
     def read(self) -> tuple[Measurements, list[int]]:
         processes = []

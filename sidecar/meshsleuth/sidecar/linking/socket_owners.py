@@ -1,0 +1,86 @@
+"""Find out which of the service's processes holds each of its connections.
+
+php-fpm, gunicorn, Apache and Celery serve one request in each process. The process that calls a
+database then also holds the socket on which its request came, which links the two with no header.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from meshsleuth.contracts.launching.messages import Owners
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.linking.linker import Linker
+
+MAX_WAIT_S = 0.05
+"""A call waits for the answer, which usually takes under a millisecond."""
+_ASK_AGAIN_S = 0.5
+"""A new process may take this long to be listed."""
+_REST_S = 5.0
+_USELESS_ANSWERS = 20
+_MAX_PER_SECOND = 1000
+
+type InodeOf = Callable[[Route], int | None]
+"""Gives the inode of the service's socket: zero until it is accepted, None if it is gone."""
+type FindOwners = Callable[[list[int]], Awaitable[Owners | None]]
+
+
+class SocketOwners:
+    def __init__(self, linker: Linker, clock: Callable[[], float]) -> None:
+        self._linker = linker
+        self._clock = clock
+        self._rests_until = math.inf
+        self._useless = self._asked = self._second = 0
+
+    def enable(self, inode_of: InodeOf, find: FindOwners) -> None:
+        self._inode_of, self._find, self._rests_until = inode_of, find, 0.0
+
+    def is_due(self, route: Route) -> bool:
+        """Say whether the next call on this outbound connection needs a look-up."""
+        if self._linker.carries_ids.get(route.upstream.port) or self._clock() < self._rests_until:
+            return False
+        return bool(self._linker.is_busy and self._unknown(route))
+
+    def _unknown(self, route: Route) -> list[Route]:
+        asked_before = self._clock() - _ASK_AGAIN_S
+        if route.process is None and route.process_asked_at > asked_before:
+            return []
+        inbound = [request.route for request in self._linker.requests()]
+        unknown = [
+            r for r in (route, *inbound) if r.process is None and r.process_asked_at < asked_before
+        ]
+        if route.process is None or all(other.process != route.process for other in inbound):
+            # This process may just have accepted one of those that were waiting.
+            unknown += [other for other in inbound if other.process == 0]
+        return unknown
+
+    async def look_up(self, route: Route) -> None:
+        now, inodes = self._clock(), []
+        self._count(now)
+        with suppress(OSError, TimeoutError):
+            for one in self._unknown(route):
+                one.process_asked_at = now
+                inode = self._inode_of(one)
+                one.process = 0 if inode == 0 and one.inbound else None
+                inodes += [(one, inode)] if inode else []
+            if inodes:
+                async with asyncio.timeout(MAX_WAIT_S):
+                    owners = await self._find([inode for _, inode in inodes])
+                for one, inode in inodes:
+                    one.process = owners.by_inode.get(inode) if owners else None
+                self._weigh(route, owners)
+
+    def _count(self, now: float) -> None:
+        self._asked = self._asked + 1 if int(now) == self._second else 1
+        self._second = int(now)
+        if self._asked >= _MAX_PER_SECOND:
+            self._rests_until = self._second + 1
+
+    def _weigh(self, route: Route, owners: Owners | None) -> None:
+        """If one process serves all requests, as in Node or Go, it shows nothing to know which."""
+        holders = [request.route.process for request in self._linker.requests()]
+        if len(holders) > 1:
+            self._useless = self._useless + 1 if set(holders) == {route.process} else 0
+        if owners is None or owners.processes == 1 or self._useless >= _USELESS_ANSWERS:
+            self._rests_until, self._useless = self._clock() + _REST_S, _USELESS_ANSWERS // 2
