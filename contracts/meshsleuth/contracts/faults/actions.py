@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from meshsleuth.contracts.protocols.base import Capability
+from meshsleuth.contracts.protocols.parts import ErrorName
 
 _PACE_TICK_S = 0.05
 """Short enough to look like a slow link, and long enough to cost the sidecar few wake-ups."""
@@ -17,16 +18,22 @@ class Action:
 
 @dataclass(frozen=True)
 class Reject(Action):
-    """Answer with an error in the service's place. A decoded protocol sends its own error."""
+    """Answer with an error in the service's place."""
 
-    needs = "error_replies"
     status: int
     grpc_status: str | None = None
+    error: ErrorName | None = None
+    """What a decoded protocol sends, in its own terms."""
 
 
 @dataclass(frozen=True)
 class Reset(Action):
     """Reset the connection, or in HTTP/2 the stream, before the service sees the request."""
+
+
+@dataclass(frozen=True)
+class LoseReply(Action):
+    """Let the service do the work, and reset the connection in the place of its response."""
 
 
 @dataclass(frozen=True)

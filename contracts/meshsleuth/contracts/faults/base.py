@@ -83,7 +83,9 @@ class FaultKind(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown
         """How long it can go on acting on a call after it has hit that call."""
         return math.inf if isinstance(self.decide(Random(0)), Hold | Pace) else 0.0
 
-    def unsupported_field(self, protocol: type[WireProtocol]) -> str | None:
+    def unsupported_field(
+        self, protocol: type[WireProtocol], operation: str | None = None
+    ) -> str | None:
         """Name the field that keeps it from hitting this protocol's calls, if one does."""
         needs = self.decide(Random(0)).needs
         return None if needs is None or needs in protocol.capabilities else "kind"

@@ -10,6 +10,7 @@ _CLASSES = (
     "meshsleuth.contracts.faults.abort:Abort",
     "meshsleuth.contracts.faults.reset:ConnectionReset",
     "meshsleuth.contracts.faults.hang:Hang",
+    "meshsleuth.contracts.faults.lose_reply:LostReply",
     "meshsleuth.contracts.faults.truncate:Truncate",
     "meshsleuth.contracts.faults.throttle:Throttle",
     "meshsleuth.contracts.faults.replace:Replace",

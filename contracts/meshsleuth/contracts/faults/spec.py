@@ -23,8 +23,9 @@ from meshsleuth.contracts.faults.base import DeclaredParameter, FaultKind
 from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, help_for, kinds_that_take
 from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.contracts.naming.spelling import operation_name, service_name
-from meshsleuth.contracts.protocols.base import WireProtocol
+from meshsleuth.contracts.protocols.base import WireProtocol, errors_of
 from meshsleuth.contracts.protocols.registry import PROTOCOLS
+from meshsleuth.contracts.protocols.tcp import ByteRelay
 
 MAX_TTL_S = 86400
 
@@ -105,7 +106,7 @@ class FaultSpec(_ScopeAndParameters):
 
     def check_operation(self) -> None:
         """Refuse an operation whose protocol it cannot hit. A stored fault is not checked again."""
-        if self.operation:
+        if self.operation and not ByteRelay.parse_operation(self.operation):
             spelt_so = [one for one in PROTOCOLS.values() if one.parse_operation(self.operation)]
             self.require_a_protocol_to_hit(spelt_so, f"{self.operation} stands for")
 
@@ -135,10 +136,16 @@ class FaultSpec(_ScopeAndParameters):
         self, protocols: Collection[type[WireProtocol]], lead_in: str
     ) -> None:
         """Refuse a fault that can hit none of these. `lead_in` says why only these count."""
-        fields = [self.fault.unsupported_field(protocol) for protocol in protocols]
+        fields = [self.fault.unsupported_field(protocol, self.operation) for protocol in protocols]
         if not fields or None in fields:
             return
         calls = f"{lead_in} {' and '.join(sorted(protocol.plural for protocol in protocols))}"
+        if "error" in fields:
+            errors = dict.fromkeys(e for one in protocols for e in errors_of(one, self.operation))
+            place = f" for {self.operation}" if self.operation else ""
+            raise FieldError(
+                "error", f"{calls}, which have no such error{place}. Use {' or '.join(errors)}."
+            )
         if field := next((field for field in fields if field != "kind"), None):
             raise FieldError(field, f"{calls}, which it does not apply to. Remove it.")
         raise FieldError(

@@ -74,9 +74,9 @@ class OperationNamer:
             if self._collapser.regains_name(*place):
                 operation = self._collapser.apply(template)
                 self.renames[operation] = operation
-            return self._for_now(operation)
+            return self.for_now(operation)
         if not self.knows(operation):
-            return self._for_now(operation)
+            return self.for_now(operation)
         if len(self._by_path) >= _MAX_REMEMBERED_PATHS:
             self._by_path.clear()
         if len(request) <= MAX_OPERATION_LENGTH:
@@ -105,7 +105,7 @@ class OperationNamer:
 
     def name_rpc(self, target: str) -> str:
         """As `name`, for gRPC."""
-        return target if target in self._hits else self._for_now(grpc_method(target))
+        return target if target in self._hits else self.for_now(grpc_method(target))
 
     def learn_rpc(self, target: str, status: int | None, grpc_status: int | None) -> str:
         """As `learn`, for gRPC."""
@@ -142,7 +142,8 @@ class OperationNamer:
             return OTHER_OPERATION, OTHER_OPERATION
         return template, operation
 
-    def _for_now(self, operation: str) -> str:
+    def for_now(self, operation: str) -> str:
+        """Return a name for a call in flight, with no proof that the operation exists."""
         if len(self._unconfirmed) < _MAX_UNCONFIRMED and len(operation) <= MAX_OPERATION_LENGTH:
             self._unconfirmed.add(operation)
         is_allowed = operation in self._unconfirmed or self.knows(operation)

@@ -31,10 +31,15 @@ def operation_name(text: str) -> str:
         for protocol in PROTOCOLS.values():
             if operation := protocol.parse_operation(text):
                 return operation
-    *hints, last = (protocol.operation_hint for protocol in PROTOCOLS.values())
+    *hints, last = dict.fromkeys(protocol.operation_hint for protocol in PROTOCOLS.values())
     raise ValueError(f"{text[:60]!r} is not an operation. Write {', '.join(hints)} or {last}")
 
 
 def outline_of(operation: str) -> list[str]:
     """Blank the placeholders, which frameworks spell `{id}`, `:id` or `<int:id>`."""
     return ["*" if part[:1] in tuple("{:<") else part for part in operation.split("/")]
+
+
+def selects(selector: str, operation: str) -> bool:
+    """Users cannot tell which protocol's letter case applies, so only that of a path counts."""
+    return selector == operation or ("/" not in selector and selector.lower() == operation.lower())

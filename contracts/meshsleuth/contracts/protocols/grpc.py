@@ -3,7 +3,8 @@
 import re
 from typing import Final
 
-from meshsleuth.contracts.protocols.base import WireProtocol
+from meshsleuth.contracts.protocols.base import SpanAttributes, WireProtocol
+from meshsleuth.contracts.protocols.parts import ErrorName
 from meshsleuth.contracts.records import Call
 
 NAMES: Final = (
@@ -21,6 +22,12 @@ SERVER_ERRORS: Final = frozenset(
     )
 )
 
+STATUS_OF: Final[dict[ErrorName, str]] = {
+    "unavailable": "UNAVAILABLE",
+    "timeout": "DEADLINE_EXCEEDED",
+    "out_of_memory": "RESOURCE_EXHAUSTED",
+}
+
 _NUMBERS = {
     spelling: number
     for number, name in enumerate(NAMES)
@@ -35,7 +42,7 @@ class Grpc(WireProtocol):
     name = "grpc"
     plural = "gRPC calls"
     operation_hint = "a gRPC method ('/shop.Cart/Add')"
-    capabilities = frozenset({"error_replies"})
+    errors = tuple(STATUS_OF)
     carries_headers = True
 
     @staticmethod
@@ -45,13 +52,12 @@ class Grpc(WireProtocol):
         return f"/{found[1]}" if found and re.search("[A-Z]", text) else None
 
     @staticmethod
-    def span_attributes(call: Call) -> dict[str, str | int | None]:
-        service, _, method = call.operation[1:].partition("/")
+    def span_attributes(call: Call) -> SpanAttributes:
+        status = call.grpc_status
         return {
-            "rpc.system": "grpc",
-            "rpc.service": service,
-            "rpc.method": method,
-            "rpc.grpc.status_code": call.grpc_status,
+            "rpc.system.name": "grpc",
+            "rpc.method": call.operation[1:],
+            "rpc.response.status_code": "OK" if status == 0 else error_code_of(status),
         }
 
 

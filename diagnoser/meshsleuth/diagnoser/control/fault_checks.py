@@ -8,6 +8,8 @@ from redis.asyncio import Redis
 from meshsleuth.common.errors import FieldError
 from meshsleuth.contracts.faults.actions import Throw
 from meshsleuth.contracts.faults.spec import FaultSpec
+from meshsleuth.contracts.naming.spelling import selects
+from meshsleuth.contracts.protocols.http import is_named_by_body
 from meshsleuth.contracts.protocols.registry import PROTOCOLS
 from meshsleuth.diagnoser.control.injection_points import choose_point, read_points
 from meshsleuth.diagnoser.control.services import protocols_of
@@ -24,15 +26,29 @@ async def check_fault(redis: Redis, spec: FaultSpec) -> str | None:
     """
     if spec.point:
         return await _check_point(redis, spec)
-    if spec.operation:
-        spec.check_operation()
-        return await _check_operation(redis, spec.service, spec.operation)
-    if any(map(spec.fault.unsupported_field, PROTOCOLS.values())):
-        edges = await _calls_to(redis, spec.service, _LATELY_S)
-        names = protocols_of(edges or await _calls_to(redis, spec.service, _DAY_S))
-        seen = [PROTOCOLS[name] for name in names if name in PROTOCOLS]
+    spec.check_operation()
+    is_limited = any(
+        spec.fault.unsupported_field(one, spec.operation) for one in PROTOCOLS.values()
+    )
+    if not (is_limited or spec.operation):
+        return None
+    lately = await _calls_to(redis, spec.service, _LATELY_S)
+    if is_limited:
+        edges = lately or await _calls_to(redis, spec.service, _DAY_S)
+        if spec.operation:
+            edges = [edge for edge in edges if _may_select(spec.operation, edge)]
+        seen = [PROTOCOLS[name] for name in protocols_of(edges) if name in PROTOCOLS]
         spec.require_a_protocol_to_hit(seen, f"{spec.service} has had only")
-    return None
+    return _check_operation(spec.service, spec.operation, lately) if spec.operation else None
+
+
+def _may_select(selector: str, edge: EdgeCount) -> bool:
+    """The counts hold neither a decoded call's port, nor the path of a call that its body names."""
+    if selects(selector, edge.operation):
+        return True
+    if selector.startswith("tcp "):
+        return edge.protocol != "tcp"
+    return is_named_by_body(edge.operation) and selector.startswith(("POST /", "GET /"))
 
 
 async def _check_point(redis: Redis, spec: FaultSpec) -> str | None:
@@ -46,11 +62,11 @@ async def _check_point(redis: Redis, spec: FaultSpec) -> str | None:
     return None if point.reached else "No call has reached this point yet."
 
 
-async def _check_operation(redis: Redis, service: str, operation: str) -> str | None:
+def _check_operation(service: str, operation: str, edges: list[EdgeCount]) -> str | None:
     """An unknown operation may be a typing error, or may just not have been called yet."""
-    seen = {edge.operation for edge in await _calls_to(redis, service, _LATELY_S)}
-    if operation in seen:
+    if any(_may_select(operation, edge) for edge in edges):
         return None
+    seen = {edge.operation for edge in edges}
     nearest = difflib.get_close_matches(operation, sorted(seen), n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"{service} has had no call of {operation!r} lately.{hint}"

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cache, partial
 
-from meshsleuth.contracts.faults.actions import Postpone
+from meshsleuth.contracts.faults.actions import Postpone, Reject
 from meshsleuth.contracts.faults.rules import Rule
+from meshsleuth.contracts.protocols.http import is_named_by_body
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.faults.effects import FaultEffects
 
@@ -23,6 +24,8 @@ class ActiveRule:
         # Apart from the choices, so that a kind's own draws do not change which calls a seed picks.
         self.rng = random.Random(rule.seed if rule.seed is None else f"jitter {rule.seed}")
         self._unsupported_field = cache(rule.fault.unsupported_field)
+        action = rule.fault.decide(random.Random(0))
+        self._error = action.error if isinstance(action, Reject) else None
 
     def hits(self, call: OpenCall) -> bool:
         rule = self.rule
@@ -35,9 +38,14 @@ class ActiveRule:
             and not (self.spent or rule.point)
             and call.started < self.expires_at
             and rule.service == call.route.service
-            and rule.operation in (None, call.operation)
+            and (rule.operation is None or call.is_selected_by(rule.operation))
             and rule.caller in (None, call.caller)
             and not self._unsupported_field(call.protocol)
+            and (
+                not self._error
+                or call.possible_errors is None
+                or self._error in call.possible_errors
+            )
             and self._choices.random() * 100 < rule.percent
         )
 
@@ -70,6 +78,15 @@ class Faults:
     def forget_expired(self, now: float) -> None:
         """With no rule at all, requests take a quicker path."""
         self.active = {name: one for name, one in self.active.items() if now < one.expires_at}
+
+    def await_name_of(self, call: OpenCall) -> bool:
+        """Say whether a rule names an operation that only the rest of this request can show."""
+        request = call.request
+        if not (request and request.may_name_call) or request.complete or request.body is None:
+            return False
+        rules = (active.rule for active in self.active.values())
+        aimed = (rule.operation for rule in rules if rule.service == call.route.service)
+        return any(map(is_named_by_body, filter(None, aimed)))
 
     def candidates(self, call: OpenCall) -> list[ActiveRule]:
         return [active for active in self.active.values() if active.hits(call)]

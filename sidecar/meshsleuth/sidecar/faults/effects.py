@@ -8,6 +8,7 @@ from meshsleuth.contracts.faults.actions import (
     Action,
     Cut,
     Hold,
+    LoseReply,
     Pace,
     Postpone,
     Reject,
@@ -24,7 +25,7 @@ HOLD_POLL_S = 0.1
 INJECTED_RESET = "connection reset"
 CUT_SHORT = "the response was cut short"
 
-type ResponseChange = Hold | Pace | Cut | Rewrite
+type ResponseChange = Hold | Pace | Cut | Rewrite | LoseReply
 
 
 class _Change(NamedTuple):
@@ -35,7 +36,7 @@ class _Change(NamedTuple):
 
 class FaultEffects:
     def __init__(self, call: OpenCall) -> None:
-        self._call = call
+        self.call = call
         self.ending: Reject | Reset | None = None
         """What ends the call before the service sees it."""
         self.delay_s = 0.0
@@ -48,15 +49,15 @@ class FaultEffects:
             self.delay_s += action.seconds
         elif isinstance(action, Reject | Reset):
             self.ending = action
-        elif isinstance(action, Hold | Pace | Cut | Rewrite):
+        elif isinstance(action, Hold | Pace | Cut | Rewrite | LoseReply):
             self._change = _Change(action, is_in_force, count_hit)
-        # A response may prove too short to cut, or have nothing to rewrite.
-        if not isinstance(action, Cut | Rewrite):
+        # A response may prove too short to cut, have nothing to rewrite, or never come.
+        if not isinstance(action, Cut | Rewrite | LoseReply):
             count_hit()
 
     @property
     def changes_response(self) -> bool:
-        return self._change is not None and not self._call.caller_has_left
+        return self._change is not None and not self.call.caller_has_left
 
     def response_change(self, now: float) -> ResponseChange | None:
         """Return what to do to the response. A fault that has ended lets go of its calls."""
@@ -64,7 +65,7 @@ class FaultEffects:
         return change.action if change and change.is_in_force(now) else None
 
     def end_change(self, *, hit: bool) -> None:
-        """Say whether a `Cut` or a `Rewrite` took effect. The rest of the response passes."""
+        """Say whether the change took effect. The rest of the response passes."""
         if hit and self._change:
             self._change.count_hit()
         self._change = None
