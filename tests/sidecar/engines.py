@@ -11,6 +11,8 @@ import uvloop
 from mitmproxy.master import Master
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.faults.registry import KINDS
+from meshsleuth.contracts.faults.rules import Rule
 from meshsleuth.contracts.protocols.registry import DECODERS
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.open_call import Route
@@ -61,9 +63,20 @@ class RunningEngine:
             listening = self.engine.listen_on(sock, lambda _: replace(route))
         else:
             address = Address("127.0.0.1", port)
-            listening = self.engine.listen_at(address, lambda _: route, outbound=not inbound)
+            listening = self.engine.listen_at(
+                address, lambda _: replace(route), outbound=not inbound
+            )
         self.start(listening).result(20)
         return port
+
+    def inject(self, kind, operation=None, service="app", **parameters):
+        """Put one rule in force, in the place of any other."""
+        rule = Rule("id", KINDS[kind](**parameters), service, 60, operation)
+        self.clear_faults()
+        self.call(lambda: self.monitor.faults.replace([rule], 0, time.monotonic()))
+
+    def clear_faults(self):
+        self.call(lambda: self.monitor.faults.replace([], 0, time.monotonic()))
 
     def handlers(self):
         return self.call(lambda: list(self.engine.connections))

@@ -1,8 +1,8 @@
 """The core that every protocol layer feeds. It follows each call from its start to its record.
 
-A layer opens a call with `begin_request` or `begin_call`, and ends it in one of four ways:
-`answered`, `unanswered`, `caller_left` or `discard`. The monitor names the call, has `linking/`
-place it in a transaction and the oracle judge it, and hands it to the recorder.
+A layer opens a call with `begin_request`, `begin_call` or `begin_work`, and ends it in one of four
+ways: `answered`, `unanswered`, `caller_left` or `discard`. The monitor names the call, has
+`linking/` place it in a transaction and the oracle judge it, and hands it to the recorder.
 """
 
 from collections import defaultdict
@@ -12,22 +12,38 @@ from functools import lru_cache
 from meshsleuth.common.redaction.text import redact
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.contracts.naming.health_checks import is_health_check
-from meshsleuth.contracts.protocols.base import WireProtocol
+from meshsleuth.contracts.naming.spelling import NOT_FOUND_OPERATION
+from meshsleuth.contracts.protocols.base import CONNECT, WireProtocol
+from meshsleuth.contracts.protocols.envelopes.grpc_web import is_grpc_web
 from meshsleuth.contracts.protocols.grpc import Grpc
 from meshsleuth.contracts.protocols.http import Http
-from meshsleuth.contracts.records import ABANDONED, OVERDUE, PAIRED, Call
+from meshsleuth.contracts.protocols.messaging.work import operation_of
+from meshsleuth.contracts.protocols.parts import Delivered, Exchange, Message, Published
+from meshsleuth.contracts.records import ABANDONED, BACKGROUND, OVERDUE, PAIRED, WAITED, Call
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
 from meshsleuth.sidecar.calls.unfinished_bodies import STALLED_AFTER_S
 from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.linking.missed_calls import note_callee
-from meshsleuth.sidecar.linking.propagation import Fields, Header, link_inbound, link_outbound
+from meshsleuth.sidecar.linking.propagation import (
+    Fields,
+    Header,
+    link_inbound,
+    link_outbound,
+    link_work,
+)
+from meshsleuth.sidecar.linking.publications import Publications, Publisher
+from meshsleuth.sidecar.linking.sessions import Session
+from meshsleuth.sidecar.linking.socket_owners import SocketOwners
+from meshsleuth.sidecar.linking.trace_headers import TRACEPARENT
+from meshsleuth.sidecar.linking.works import MAX_OPEN
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy
 from meshsleuth.sidecar.recording.recorder import Recorder
+from meshsleuth.sidecar.verdicts import envelopes
 from meshsleuth.sidecar.verdicts.abandoned_requests import AbandonedRequests
 from meshsleuth.sidecar.verdicts.failure import Failure
 from meshsleuth.sidecar.verdicts.oracle import Oracle
@@ -52,7 +68,7 @@ class Monitor:
         faults: Faults,
         clock: Callable[[], float],
     ) -> None:
-        self.service = service
+        self.service = self.instance = service
         self.policies = policies
         self.faults = faults
         self.clock = clock
@@ -61,6 +77,11 @@ class Monitor:
         self.addons_may_answer = False
         """Then a call may never reach its callee, whose record is not to be missed."""
         self.unparsed_connections = 0
+        self.hidden_by_tls: set[str] = set()
+        self.owners = SocketOwners(linker, clock)
+        self.works = linker.works
+        self.publications = Publications(clock)
+        self.queues = recorder.queues
         self.open: set[OpenCall] = set()
         self.oracle = Oracle()
         self._recorder = recorder
@@ -78,7 +99,10 @@ class Monitor:
         protocol: type[WireProtocol] = Http,
     ) -> tuple[OpenCall, Header | None]:
         """Open an HTTP or gRPC call. Also return the header, if any, that the request gains."""
-        policy = self._policy_for(route, fields.get(b"host", b""))
+        policy = self.policy_for(route, fields.get(b"host", b""))
+        content_type = fields.get(b"content-type", b"") if method == "POST" else b""
+        if content_type and protocol is Http and is_grpc_web(content_type):
+            protocol = Grpc
         if self.faults.active:
             self._expect_targets_of_faults(route.service)
         if protocol is Grpc:
@@ -86,7 +110,7 @@ class Monitor:
         else:
             operation = policy.namer.name(method, target)
         call = OpenCall(route, protocol, method, target, operation, self.clock(), policy.deadline_s)
-        if operation in policy.background or (
+        if (policy.background and any(map(call.is_selected_by, policy.background))) or (
             is_health_check(operation, fields.get(b"user-agent", b""))
             and operation not in policy.foreground
         ):
@@ -100,29 +124,125 @@ class Monitor:
             is_export = self._exports.recognise(call, fields)
             header = self._link_outbound(call, fields, is_export or route.service == OTLP_INTAKE)
         self.open.add(call)
-        if policy.checker and not (call.callee_has_sidecar or is_export):
+        if call.callee_has_sidecar or is_export:
+            return call, header
+        if policy.checker:
             self.oracle.watch(call, policy.checker)
+        if protocol is Grpc:
+            envelopes.keep_trailers(call, fields)
+        elif content_type:
+            envelopes.keep_request(call, content_type)
+        elif method == "GET" and ("query=" in target or "extensions=" in target):
+            self._open_envelope(call)
         return call, header
 
+    def request_ended(self, call: OpenCall) -> None:
+        """For a call whose request is being kept."""
+        assert call.request
+        call.request.complete = True
+        if call.request.may_name_call and call.ended is None:
+            self._open_envelope(call)
+
+    def _open_envelope(self, call: OpenCall) -> None:
+        if (envelope := envelopes.in_request(call)) is None:
+            return
+        call.envelope, policy = envelope, self.policies[call.route.service]
+        if envelope.operation:
+            call.also_named = call.operation
+            call.operation = policy.namer.for_now(_storable(envelope.operation))
+            if not call.parent_id and any(map(call.is_selected_by, policy.background)):
+                call.is_health_check, call.flags = True, call.flags | BACKGROUND
+            if policy.checker:
+                self.oracle.watch(call, policy.checker)
+        envelopes.keep_response(call)
+
     def begin_call(
-        self, route: Route, protocol: type[WireProtocol], operation: str, server_name: bytes = b""
+        self,
+        route: Route,
+        protocol: type[WireProtocol],
+        exchange: Exchange,
+        session: Session,
+        server_name: bytes = b"",
     ) -> OpenCall:
         """Open a call that a decoder has found. It carries no headers."""
-        policy = self._policy_for(route, server_name)
-        operation = policy.namer.admit(_storable(operation))
-        call = OpenCall(route, protocol, "", "", operation, self.clock(), policy.deadline_s)
-        call.is_health_check = operation in policy.background
+        policy = self.policy_for(route, server_name)
+        call = self._named_call(route, protocol, exchange.operation, policy)
+        call.statement, call.streaming = exchange.statement, exchange.blocks
+        call.also_named = CONNECT if exchange.stands_for_connect else None
+        call.is_health_check |= exchange.is_background
         if route.inbound:
             link_inbound(call, {}, self._linker, add_traceparent=False)
+            is_recorded_here = not route.meshed
         else:
-            self._link_outbound(call, {}, route.service == OTLP_INTAKE)
+            session.in_transaction = exchange.in_transaction
+            session.polls = exchange.blocks or exchange.polls
+            fields = {TRACEPARENT: exchange.traceparent} if exchange.traceparent else {}
+            self._link_outbound(call, fields, route.service == OTLP_INTAKE, session)
+            is_recorded_here = True
         self.open.add(call)
+        if exchange.blocks:
+            call.flags |= WAITED
+        elif policy.checker and is_recorded_here:
+            self.oracle.watch(call, policy.checker)
         return call
 
-    def _link_outbound(self, call: OpenCall, fields: Fields, is_telemetry: bool) -> Header | None:
+    def _named_call(
+        self, route: Route, protocol: type[WireProtocol], operation: str, policy: Policy
+    ) -> OpenCall:
+        operation = policy.namer.admit(_storable(operation))
+        call = OpenCall(route, protocol, "", "", operation, self.clock(), policy.deadline_s)
+        if policy.background:
+            call.is_health_check = any(map(call.is_selected_by, policy.background))
+        return call
+
+    def rename(self, call: OpenCall, operation: str) -> None:
+        call.operation = self.policies[call.route.service].namer.admit(operation)
+
+    def begin_work(
+        self,
+        broker: Route,
+        protocol: type[WireProtocol],
+        delivery: Delivered,
+        publisher: Publisher | None,
+    ) -> OpenCall:
+        """Open the handling of a message. It has no deadline, since it may wait for its turn."""
+        if len(self.works.open) >= MAX_OPEN:
+            self.end_work(next(iter(self.works.open)))
+        route, message = Route(True, self.service, broker.upstream), delivery.message
+        policy = self.policy_for(route, b"")
+        work = self._named_call(route, protocol, operation_of(message), policy)
+        work.caller, work.possible_errors = broker.service, ()
+        fields = {TRACEPARENT: message.traceparent} if message.traceparent else {}
+        link_work(work, fields, self._linker, publisher)
+        self.works.add(work, broker, delivery.tag)
+        if policy.checker:
+            self.oracle.watch(work, policy.checker)
+        return work
+
+    def end_work(self, work: OpenCall, refusal: str | None = None) -> None:
+        self.works.begin(work, work.progressed)
+        work.error = refusal
+        self.answered(work, at=work.progressed)
+
+    def end_quiet_works(self) -> None:
+        for work in self.works.over(self.clock()):
+            self.end_work(work)
+
+    def count_published(self, route: Route, published: Published) -> None:
+        """As with calls, a broker's own sidecar counts if it has one."""
+        if route.inbound or not route.meshed:
+            self.queues.published(route.service, published)
+
+    def count_consumed(self, route: Route, message: Message) -> None:
+        if route.inbound or not route.meshed:
+            self.queues.consumed(route.service, message)
+
+    def _link_outbound(
+        self, call: OpenCall, fields: Fields, is_telemetry: bool, session: Session | None = None
+    ) -> Header | None:
         call.caller = self.service
         linker = None if is_telemetry else self._linker
-        return link_outbound(call, fields, linker, may_not_arrive=self.addons_may_answer)
+        return link_outbound(call, fields, linker, session, may_not_arrive=self.addons_may_answer)
 
     def _expect_targets_of_faults(self, service: str) -> None:
         """A fault must hit the operation that it names, whatever the namer has learned so far."""
@@ -130,17 +250,22 @@ class Monitor:
             if active.rule.service == service and active.rule.operation:
                 self.policies[service].namer.expect(active.rule.operation)
 
-    def _policy_for(self, route: Route, host: bytes) -> Policy:
+    def policy_for(self, route: Route, host: bytes) -> Policy:
         if route.roster is not self.roster:
             self.roster.resolve(route)
             route.was_meshed |= route.meshed
+            route.instance = self.roster.instance_of(route, self.instance)
         if not route.service:
             route.service = self.external_hosts.name(route.upstream.host, host)
         return self.policies[route.service]
 
-    def answered(self, call: OpenCall, *, whole: bool = True) -> Awaitable[object] | None:
+    def answered(
+        self, call: OpenCall, *, whole: bool = True, at: float | None = None
+    ) -> Awaitable[object] | None:
         """Judge a call that got its response. Return what to wait for if a probe is under way."""
-        if not self._close(call):
+        if call.response:
+            envelopes.read_response(call, call.response)
+        if not self._close(call, at):
             return None
         if failure := self.oracle.judge_status(call):
             self._record(call, failure)
@@ -257,26 +382,30 @@ class Monitor:
         gave_up = self.clock() if call.parent.ended is None else call.parent.ended
         return gave_up - call.progressed > _SHORTEST_TIME_OUT_S
 
-    def _close(self, call: OpenCall) -> bool:
+    def _close(self, call: OpenCall, at: float | None = None) -> bool:
         if call.ended is not None:
             return False
-        call.ended = self.clock()
-        self.open.remove(call)
+        now = self.clock()
+        call.ended = at or now
+        self.open.discard(call)
         self._settle_name(call)
         if call.route.inbound:
-            self._linker.leave(call, call.ended)
+            self._linker.leave(call, now)
         else:
-            self._linker.call_ended(call, call.ended)
+            self._linker.call_ended(call, now)
         return True
 
     def _settle_name(self, call: OpenCall) -> None:
         """Only the answer shows whether the page exists, and so what name is to be stored."""
         route = call.route
         namer = self.policies[route.service].namer
-        if call.protocol is Http:
-            operation = namer.learn(call.operation, call.method, call.target, call.status)
-        elif call.protocol is Grpc:
+        if call.protocol is Grpc:
             operation = namer.learn_rpc(call.target, call.status, call.grpc_status)
+        elif call.protocol.carries_headers:
+            by_path = call.also_named or call.operation
+            operation = namer.learn(by_path, call.method, call.target, call.status)
+            if call.also_named and operation != NOT_FOUND_OPERATION:
+                operation = namer.admit(call.operation)
         else:
             return
         if operation != call.operation:

@@ -32,6 +32,7 @@ class Policy:
     metrics_url: str | None = None
     routes: tuple[str, ...] = ()
     """Those that the namer was made with."""
+    declines_tls: bool = False
 
 
 class Policies(dict[str, Policy]):
@@ -87,6 +88,7 @@ class Policies(dict[str, Policy]):
                 service.logs,
                 service.metrics,
                 routes,
+                service.decline_tls,
             )
         self._configured, self.checks_matched = configured, matched
         self.update({name: configured[name.lower()] for name in self})

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,7 @@ import uvloop
 from mitmproxy.master import Master
 from msgspec.structs import replace
 
-from meshsleuth.common.addresses import cannot_listen
+from meshsleuth.common.addresses import Address, cannot_listen
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.fleet.directory import OWN_GROUP
@@ -32,10 +33,11 @@ from meshsleuth.sidecar.control.subscriptions import Subscriptions
 from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.interception.interceptor import Interceptor
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
+from meshsleuth.sidecar.interception.socket_table import SocketFinder
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.linking.trace_headers import new_call_id
-from meshsleuth.sidecar.metrics.meter import Measure, Meter
+from meshsleuth.sidecar.metrics.meter import Meter
 from meshsleuth.sidecar.metrics.process_tree_reader import ProcessTreeReader
 from meshsleuth.sidecar.metrics.sampler import Sampler
 from meshsleuth.sidecar.monitor import Monitor
@@ -120,8 +122,13 @@ class Sidecar:
             self._take_logged_exception,
         )
         self._records = RecordSender(link, self._outbox, self._policies, self._before_records)
-        measure = attacher.measure if attacher else _measure(settings)
-        self._meter = Meter(measure, self._jvms) if measure else None
+        self._monitor.instance = self._heartbeat.instance
+        self._monitor.publications.redis = link.redis
+        processes = attacher or (None if settings.pid is None else ProcessTreeReader(settings.pid))
+        self._meter = Meter(processes.measure, self._jvms) if processes else None
+        if processes and sys.platform == "linux":
+            with suppress(OSError):
+                self._monitor.owners.enable(SocketFinder().of_service, processes.find_owners)
         self._engine = _engine(settings, self._monitor)
         self._interceptor: Interceptor | None = None
         self._stop = asyncio.Event()
@@ -144,6 +151,8 @@ class Sidecar:
             for job in until_stop:
                 job.cancel()
             await self._leave()
+            for work in list(filter(self._monitor.works.has_begun, self._monitor.works.open)):
+                self._monitor.end_work(work)
             sink.close()
             for job in to_the_end:
                 job.cancel()
@@ -193,6 +202,7 @@ class Sidecar:
         """Those that go on while open requests finish."""
         jobs: dict[str, Job] = {"deadlines": self._sweep}
         jobs["records"] = self._records.keep_sending
+        jobs["works"] = self._watch_works
         if self._attacher:
             jobs["attacher"] = partial(self._attacher.serve, self._reconfigure, self._stop.set)
             jobs["container"] = self._stop_with_container
@@ -244,9 +254,14 @@ class Sidecar:
             self._reports.take(report)
 
     async def _listen(self, port: Port) -> None:
-        route = Route(port.callee is None, port.callee or self._settings.service, port.upstream)
+        inbound, service = port.callee is None, port.callee or self._settings.service
+
+        def route_of(sock: socket.socket) -> Route:
+            listener = None if inbound else Address(*sock.getsockname()[:2])
+            return Route(inbound, service, port.upstream, listener=listener)
+
         try:
-            await self._engine.listen_at(port.listen, lambda _: route, outbound=not route.inbound)
+            await self._engine.listen_at(port.listen, route_of, outbound=not inbound)
         except OSError as error:
             raise cannot_listen(port.listen, error) from None
 
@@ -261,6 +276,11 @@ class Sidecar:
             await self._sampler.next_second()
             self._heartbeat.stalls = self._engine.stalls(self._monitor)
             self._heartbeat.refused_connections = self._engine.admission.refused
+
+    async def _watch_works(self) -> None:
+        while True:
+            await self._sampler.next_second()
+            self._monitor.end_quiet_works()
 
     async def _stop_with_container(self) -> None:
         assert self._attacher
@@ -298,10 +318,6 @@ def _first_heartbeat(settings: Settings) -> Heartbeat:
         host=socket.gethostname(),
         container=settings.container,
     )
-
-
-def _measure(settings: Settings) -> Measure | None:
-    return None if settings.pid is None else ProcessTreeReader(settings.pid).measure
 
 
 def _engine(settings: Settings, monitor: Monitor) -> Engine:

@@ -6,7 +6,6 @@ from datetime import datetime
 from random import Random
 
 import pytest
-import redis
 from aiohttp import web
 
 from meshsleuth.contracts.faults.delay import Delay
@@ -14,7 +13,7 @@ from meshsleuth.contracts.faults.spec import Fault
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.control.faults import FaultControl
 from tests.support.harness import eventually, fetch, frozen, new_trace
-from tests.support.servers import App, connect, planned, read_until
+from tests.support.servers import App, RawServer, connect, planned, read_until
 
 
 def statuses(port, count, path="/", **plan):
@@ -190,9 +189,10 @@ def test_an_unconfirmed_fault_is_withdrawn_and_names_the_sidecar(mesh):
 def test_a_byte_stream_can_be_delayed_reset_and_blamed(mesh):
     async def query(_):
         try:
-            with redis.Redis("127.0.0.1", exits["cache"], retry=None, protocol=2) as cache:
-                return web.json_response(cache.ping())
-        except redis.ConnectionError:
+            with connect(exits["cache"]) as cache:
+                cache.sendall(b"get a\r\n")
+                return web.Response(status=200 if cache.recv(100) else 500)
+        except ConnectionError:
             return web.Response(status=500)
 
     def call_cache():
@@ -200,12 +200,12 @@ def test_a_byte_stream_can_be_delayed_reset_and_blamed(mesh):
         fetch(door, "/query", headers=headers)
         return mesh.transaction(trace, calls=2)["calls"][1]
 
-    with App() as app:
+    with App() as app, RawServer(lambda client: client.sendall(client.recv(100))) as server:
         app.routes["/query"] = query
-        door, exits = mesh.add_sidecar("web", app.port, {"cache": mesh.redis_port})
+        door, exits = mesh.add_sidecar("web", app.port, {"cache": server.port})
         mesh.wait_until_ready()
         call = call_cache()
-        assert (call["operation"], call["verdict"]) == (f"tcp {mesh.redis_port}", "pass")
+        assert (call["operation"], call["verdict"]) == (f"tcp {server.port}", "pass")
 
         refusal = mesh.api("/api/v1/faults", "POST", {"kind": "abort", "service": "cache"})
         assert (refusal.status, "only byte streams" in refusal.json["detail"]) == (422, True)

@@ -10,7 +10,7 @@ from meshsleuth.contracts.fleet.directory import Container, Directory
 from meshsleuth.contracts.records import BACKGROUND
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.peers.roster import Roster
-from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
+from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
 from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.monitors import monitor_for, replay
 

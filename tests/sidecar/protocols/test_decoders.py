@@ -1,17 +1,16 @@
 """The layer that drives decoders, with a small protocol that exists only here."""
 
 import socket
-import time
+from collections import deque
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshsleuth.contracts.faults.registry import KINDS
-from meshsleuth.contracts.faults.rules import Rule
-from meshsleuth.contracts.protocols.base import Decoder, RequestPart, ResponsePart, UndecodableError
-from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
+from meshsleuth.contracts.protocols.base import Decoder, Rejection, UndecodableError
+from meshsleuth.contracts.protocols.parts import Exchange, Part
+from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
 from tests.sidecar.engines import RunningEngine
 from tests.sidecar.layers import converse
 from tests.support.harness import eventually
@@ -24,7 +23,11 @@ class Lines(Decoder):
     name = "lines"
     plural = "lines"
     operation_hint = "a verb ('GET')"
-    capabilities = frozenset({"error_replies"})
+    errors = ("unavailable",)
+
+    def __init__(self, port):
+        super().__init__(port)
+        self.queue = deque()
 
     @staticmethod
     def parse_operation(text):
@@ -42,21 +45,29 @@ class Lines(Decoder):
             raise ZeroDivisionError
         if not verb.startswith(b"#"):
             raise UndecodableError
-        return RequestPart(end + 1 - start, verb[1:].decode(), may_be_goodbye=verb == b"#QUIT")
+        self.queue.append(exchange := Exchange(verb[1:].decode()))
+        exchange.may_be_goodbye = verb == b"#QUIT"
+        return Part(end + 1 - start, exchange)
 
     def read_response(self, data, start):
         if (end := data.find(b"\n", start)) < 0:
             return None
         line, length = data[start:end].decode("latin-1"), end + 1 - start
+        exchange = self.queue.popleft()
+        if exchange.injected_error:
+            exchange.error_code, exchange.failure = "DOWN", "try again"
+            return Part(length + int(line[1:]), exchange, replacement=b"-DOWN try again\n")
         if line.startswith("+"):
-            return ResponsePart(length + int(line[1:]))
+            return Part(length + int(line[1:]), exchange)
         if not line.startswith("-"):
             raise UndecodableError
-        code, _, message = line[1:].partition(" ")
-        return ResponsePart(length, error_code=code, failure=None if code == "MISS" else message)
+        exchange.error_code, _, message = line[1:].partition(" ")
+        exchange.failure = None if exchange.error_code == "MISS" else message
+        return Part(length, exchange)
 
-    def error_reply(self):
-        return b"-DOWN try again\n"
+    def reject(self, exchange, request):
+        self.holds_back = True
+        return Rejection(b"#PING\n")
 
 
 REQUESTS = b"#GET a\n#GET nothing\n#SET b 1\n#LIST\n"
@@ -96,7 +107,7 @@ def test_calls_and_bytes_are_the_same_under_any_split(up, down):
         pytest.param(b"#GET a\nnonsense\n#GET b\n", b"+0\n+0\n", id="from-the-client"),
         pytest.param(b"#GET a\n#GET b\n", b"nonsense\n+0\n", id="from-the-server"),
         pytest.param(b"#CRASH\n#GET b\n", b"+0\n", id="a-bug-in-the-decoder"),
-        pytest.param(b"#" + b"x" * 100_000, b"+0\n", id="never-decided"),
+        pytest.param(b"#" + b"x" * 300_000, b"+0\n", id="never-decided"),
     ],
 )
 @given(up=CUTS, down=CUTS)
@@ -143,11 +154,6 @@ def exchange(sidecar, server, *pieces):
         return read_all(client)
 
 
-def inject(sidecar, kind, **parameters):
-    rule = Rule("id", KINDS[kind](**parameters), "app", 60, operation="SET")
-    sidecar.call(lambda: sidecar.monitor.faults.replace([rule], 0, time.monotonic()))
-
-
 def test_a_connection_gets_the_decoder_that_recognizes_it(sidecar, echo):
     assert exchange(sidecar, echo, b"#", b"GET a\n") == b"+7\n#GET a\n"
     assert exchange(sidecar, echo, b"hello\n") == b"+6\nhello\n"
@@ -160,10 +166,10 @@ def test_a_connection_gets_the_decoder_that_recognizes_it(sidecar, echo):
     "pieces", [[b"#GET a\n#SET b\n#GET c\n"], [b"#GET a\n#SE", b"T b\n#GET c\n"]]
 )
 def test_an_abort_answers_one_request_of_a_pipeline_in_its_place(sidecar, echo, pieces):
-    inject(sidecar, "abort")
+    sidecar.inject("abort", "SET")
 
     assert exchange(sidecar, echo, *pieces) == b"+7\n#GET a\n-DOWN try again\n+7\n#GET c\n"
-    assert echo.lines == [b"#GET a\n", b"#GET c\n"]
+    assert echo.lines == [b"#GET a\n", b"#PING\n", b"#GET c\n"]
     assert facts(sidecar.calls)[1] == ("lines", "SET", "DOWN", "try again")
     assert [call.faults for call in sidecar.calls] == [(), ("id",), ()]
 
@@ -179,7 +185,7 @@ def test_an_abort_answers_one_request_of_a_pipeline_in_its_place(sidecar, echo, 
 def test_a_fault_changes_only_the_response_of_its_operation(
     sidecar, echo, kind, parameters, received, least_ms
 ):
-    inject(sidecar, kind, **parameters)
+    sidecar.inject(kind, "SET", **parameters)
     expected = b"+7\n#GET a\n" + received
 
     with connect(sidecar.port_to(echo.port, inbound=True, peer=None)) as client:
@@ -193,7 +199,7 @@ def test_a_fault_changes_only_the_response_of_its_operation(
 
 
 def test_a_fault_that_needs_a_body_passes_a_decoded_call_by(sidecar, echo):
-    inject(sidecar, "replace", field="a")
+    sidecar.inject("replace", "SET", field="a")
 
     assert exchange(sidecar, echo, b"#SET b\n") == b"+7\n#SET b\n"
     assert [call.faults for call in sidecar.calls] == [()]

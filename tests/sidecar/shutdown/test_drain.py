@@ -13,9 +13,9 @@ from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.shutdown.drain import drain_connections
 from meshsleuth.sidecar.shutdown.drain_policy import GRACE_S
 from tests.sidecar.engines import RunningEngine
-from tests.sidecar.shutdown.postgres import running_postgres, session
 from tests.support import greeter
 from tests.support.harness import eventually, fetch, free_port
+from tests.support.postgres import running_postgres, session
 from tests.support.servers import App, RawServer, connect, read_all, read_until
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"

@@ -4,7 +4,6 @@ from math import inf
 
 import pytest
 
-from meshsleuth.contracts.protocols.transaction_sniffer import TransactionSniffer
 from meshsleuth.sidecar.shutdown.drain_policy import Connection, may_close
 
 NO_REQUEST = inf
@@ -71,43 +70,3 @@ def test_a_connection_that_never_pauses_is_closed_between_two_calls(use, facts, 
         return may_close(Connection(use, now - 0.01, **facts), now, NO_REQUEST)
 
     assert next(filter(may_close_at, range(60))) == closes_at
-
-
-STARTUP = b"\0\0\0\x17\0\3\0\0user\0postgres\0\0"
-ASK_FOR_TLS = b"\0\0\0\x08\x04\xd2\x16\x2f"
-QUERY = b"Q\0\0\0\x0abegin\0"
-GET, MULTI = b"*2\r\n$3\r\nGET\r\n$1\r\na\r\n", b"*1\r\n$5\r\nmulti\r\n"
-
-
-def ready(state):
-    return b"Z\0\0\0\5" + state
-
-
-@pytest.mark.parametrize(
-    ("turns", "transaction"),
-    [
-        pytest.param([(STARTUP, ready(b"I"))], "none", id="postgres-idle"),
-        pytest.param([(ASK_FOR_TLS, b"N"), (STARTUP, ready(b"I"))], "none", id="tls-declined"),
-        pytest.param([(ASK_FOR_TLS, b"S"), (b"\x16\3\1", ready(b"I"))], "unknown", id="tls"),
-        pytest.param([(STARTUP, ready(b"I")), (QUERY,)], "open", id="statement-runs"),
-        pytest.param([(STARTUP, ready(b"I")), (QUERY, b"D...")], "open", id="rows-still-come"),
-        pytest.param([(STARTUP, ready(b"I")), (QUERY, ready(b"T"))], "open", id="transaction"),
-        pytest.param([(STARTUP, ready(b"I")), (QUERY, ready(b"E"))], "open", id="failed-one"),
-        pytest.param([(STARTUP, b"Z\0\0", b"\0\5I")], "none", id="split-packet"),
-        pytest.param([(STARTUP, ready(b"I"), b"A...")], "none", id="notification"),
-        pytest.param([(STARTUP, ready(b"I")), (QUERY, b"W\0\0\0\7")], "unknown", id="replication"),
-        pytest.param([(GET, b"$-1\r\n")], "none", id="redis"),
-        pytest.param([(MULTI, b"+OK\r\n")], "open", id="redis-multi"),
-        pytest.param([(MULTI, b"+OK\r\n"), (GET, b"+QUEUED\r\n")], "open", id="redis-queued"),
-        pytest.param([(MULTI, b"+OK\r\n"), (b"EXEC\r\n", b"*0\r\n")], "none", id="redis-exec"),
-        pytest.param([(b"HELO x\r\n", b"+QUEUED\r\n"), (GET,)], "unknown", id="another-protocol"),
-    ],
-)
-def test_what_a_database_says_of_its_transaction(turns, transaction):
-    state = TransactionSniffer()
-    for sent, *replies in turns:
-        state.client_sent(sent)
-        for reply in replies:
-            state.server_sent(reply)
-
-    assert state.transaction == transaction

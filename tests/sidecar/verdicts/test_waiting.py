@@ -7,9 +7,11 @@ from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.protocols.parts import Exchange
 from meshsleuth.contracts.protocols.tcp import ByteRelay
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.linking.sessions import Session
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
 from meshsleuth.sidecar.protocols.http2 import frames as h2
 from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
@@ -223,7 +225,8 @@ def test_a_stalled_request_is_put_down_to_the_call_that_it_waits_for():
     shop = Shop()
     shop.answers(5, 0.005)
     User(shop)
-    shop.monitor.begin_call(Route(False, "db", Address("db", 5432)), ByteRelay, "tcp 5432")
+    route = Route(False, "db", Address("db", 5432))
+    shop.monitor.begin_call(route, ByteRelay, Exchange("tcp 5432"), Session())
     shop.now += 15
 
     assert shop.stalls() == [("db", "tcp 5432", 1, 5)]

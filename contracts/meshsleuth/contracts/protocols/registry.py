@@ -8,6 +8,13 @@ from meshsleuth.contracts.protocols.base import Decoder, WireProtocol
 _CLASSES = (
     "meshsleuth.contracts.protocols.http:Http",
     "meshsleuth.contracts.protocols.grpc:Grpc",
+    "meshsleuth.contracts.protocols.sql.postgres:Postgres",
+    "meshsleuth.contracts.protocols.sql.mysql:Mysql",
+    "meshsleuth.contracts.protocols.redis.decoder:Redis",
+    "meshsleuth.contracts.protocols.mongodb.decoder:Mongodb",
+    "meshsleuth.contracts.protocols.messaging.amqp:Amqp",
+    "meshsleuth.contracts.protocols.messaging.kafka:Kafka",
+    "meshsleuth.contracts.protocols.fastcgi:FastCgi",
     "meshsleuth.contracts.protocols.tcp:ByteRelay",
 )
 

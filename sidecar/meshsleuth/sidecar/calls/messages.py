@@ -19,19 +19,29 @@ type Headers = list[tuple[bytes, bytes]]
 class Message:
     """It is dropped as soon as its call has been judged."""
 
-    __slots__ = ("body", "complete", "headers", "limit")
+    __slots__ = ("body", "complete", "headers", "limit", "may_name_call", "wants_headers")
 
     def __init__(self, keep_body: bool, limit: int = MAX_BODY_BYTES) -> None:
         self.limit = limit
         self.headers: Headers = []
         self.body: bytearray | None = bytearray() if keep_body else None
-        self.complete = False
+        self.complete = self.may_name_call = False
+        self.wants_headers = True
 
     def add(self, piece: bytes) -> None:
         if self.body is not None:
             self.body += piece
             if len(self.body) > self.limit:
                 self.body = None
+
+
+class Tail(Message):
+    """It keeps the last bytes of a body, up to its limit."""
+
+    __slots__ = ()
+
+    def add(self, piece: bytes) -> None:
+        self.body = ((self.body or bytearray()) + piece)[-self.limit :]
 
 
 def header_of(message: Message, name: bytes) -> str:

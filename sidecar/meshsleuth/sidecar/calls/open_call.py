@@ -6,19 +6,25 @@ and what faults do to it is in the `FaultEffects` that its layer holds.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.naming.spelling import selects
 from meshsleuth.contracts.protocols.base import WireProtocol
-from meshsleuth.contracts.records import Link
+from meshsleuth.contracts.protocols.envelopes.base import Envelope
+from meshsleuth.contracts.protocols.parts import ErrorName
+from meshsleuth.contracts.protocols.tcp import port_operation
+from meshsleuth.contracts.records import ShownLink
 from meshsleuth.sidecar.calls.messages import Message
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
 
 
 @dataclass(slots=True)
 class Route:
-    """Where a connection leads."""
+    """Where one connection leads."""
 
     inbound: bool
     service: str
@@ -31,13 +37,21 @@ class Route:
     """The `SO_MARK` with which our connection to the service takes on its client's address."""
     source: Address | None = None
     """Our own end of the connection to the upstream."""
+    client: Address | None = None
+    listener: Address | None = None
+    """On an explicit port, where the client has connected to."""
     roster: object = None
-    """The roster that the next two were read from."""
+    """The roster that the next three were read from."""
     meshed: bool = False
     """The other end has a sidecar."""
     caller: str | None = None
+    instance: str | None = None
+    """The callee's."""
     was_meshed: bool = False
     """`meshed` forgets this when the other end's sidecar signs off, or ours does."""
+    process: int | None = None
+    """Which of our service's processes holds its end, if known. Zero until one has accepted it."""
+    process_asked_at: float = -math.inf
 
 
 class Callee(NamedTuple):
@@ -75,6 +89,9 @@ class OpenCall:
     operation: str
     started: float
     deadline_s: float
+    also_named: str | None = None
+    """Its HTTP name if its body gave it another, or `connect` if it opens its session."""
+    statement: str | None = None
     is_health_check: bool = False
     caller_has_left: bool = False
     ended: float | None = None
@@ -86,7 +103,7 @@ class OpenCall:
     id: str = ""
     parent_id: str | None = None
     parent: OpenCall | None = None
-    link: Link = "entry"
+    link: ShownLink = "entry"
     flags: int = 0
     caller: str | None = None
     children: int = 0
@@ -101,21 +118,32 @@ class OpenCall:
     grpc_status: int | None = None
     error_code: str | None = None
     error: str | None = None
-    """These two come from a decoder."""
+    """These two come from a decoder, or from the envelope."""
+    envelope: Envelope | None = None
     request_bytes: int | None = None
     response_bytes: int | None = None
     streaming: bool = False
-    """A gRPC call in which the server owes no next message, so its deadline is no failure."""
+    """The server owes no next message, as in a watch or a blocking pop, so it cannot be late."""
     unfinished_body: UnfinishedBody | None = None
     request: Message | None = None
     response: Message | None = None
     """The layer fills these two if a check or the export reader has asked for them."""
 
+    possible_errors: Collection[ErrorName] | None = None
+    """Those that a real server could give to it, if they are fewer than its protocol's."""
     faults: tuple[str, ...] = ()
     """The ids of those that hit it."""
 
     def __post_init__(self) -> None:
         self.progressed = self.started
+
+    def is_selected_by(self, operation: str) -> bool:
+        """Say whether a user who writes this in a fault, a check or a setting means this call."""
+        return (
+            selects(operation, self.operation)
+            or operation == self.also_named
+            or operation == port_operation(self.route.upstream.port)
+        )
 
     def quiet_s(self, now: float) -> float:
         """Return the time since either end last sent a part of this call."""

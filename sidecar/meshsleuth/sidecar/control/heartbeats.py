@@ -154,6 +154,8 @@ class Heartbeats:
         beat, monitor = self._heartbeat, self._monitor
         beat.unparsed_connections = monitor.unparsed_connections
         beat.callees = sorted({*beat.callees, *monitor.external_hosts.names})
+        hidden = (name for name in monitor.hidden_by_tls if not monitor.policies[name].declines_tls)
+        beat.hidden_by_tls = sorted(hidden)
         beat.checks = dict(monitor.policies.checks_matched)
         beat.java_agents = len(self._jvms.with_agents)
         beat.queued_records, beat.dropped_records = self._outbox.queued, self._outbox.dropped

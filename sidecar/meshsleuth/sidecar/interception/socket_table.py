@@ -7,10 +7,12 @@ import errno
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.sidecar.calls.open_call import Route
 
 ESTABLISHED: Final = 1
 SYN_SENT: Final = 2
@@ -18,6 +20,7 @@ SYN_RECEIVED: Final = 3
 LISTENING: Final = 10
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
+_ONE_REQUEST, _ANY_COOKIE = 1, b"\xff" * 8
 _INET_DIAG_SKV6ONLY = 11
 _HEADER = struct.Struct("=IHH8x")
 _REQUEST = struct.Struct("=BB2xI48x")
@@ -87,3 +90,37 @@ def _host(family: int, packed: bytes) -> str:
 
 def _aligned(length: int) -> int:
     return (length + 3) & ~3
+
+
+class SocketFinder:
+    """Looks up single sockets, which costs far less than a listing."""
+
+    def __init__(self) -> None:
+        self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+
+    def inode_of(self, local: Address, remote: Address) -> int | None:
+        """Return zero for a connection that is yet to be accepted, and None if there is none."""
+        family = socket.AF_INET6 if ":" in local.host else socket.AF_INET
+        hosts = [socket.inet_pton(family, end.host) for end in (local, remote)]
+        ends = struct.pack("!HH16s16s4x", local.port, remote.port, *hosts) + _ANY_COOKIE
+        request = _REQUEST.pack(family, socket.IPPROTO_TCP, 0)[: -len(ends)] + ends
+        header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _ONE_REQUEST)
+        self._kernel.send(header + request)
+        answer = self._kernel.recv(4096)
+        if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
+            return None
+        entry = answer[_HEADER.size : _HEADER.size + _ENTRY.size]
+        # With no such connection, the kernel gives the socket that listens there.
+        return None if entry[1] == LISTENING else int.from_bytes(entry[-4:], sys.byteorder)
+
+    def of_service(self, route: Route) -> int | None:
+        """Find the service's own end of a connection that we carry."""
+        if not route.inbound:
+            return route.client and self.inode_of(route.client, route.listener or route.upstream)
+        if not route.source:
+            return None
+        local = route.upstream if route.peer else Address(route.source.host, route.upstream.port)
+        # Where we take on the client's address, the service sees that one with our port.
+        hosts = filter(None, (route.peer, route.source.host))
+        found = (self.inode_of(local, Address(host, route.source.port)) for host in hosts)
+        return next((inode for inode in found if inode is not None), None)

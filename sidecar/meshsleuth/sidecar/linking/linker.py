@@ -1,19 +1,24 @@
 """Find the inbound request that caused an outbound call.
 
-An id that the call carries decides. Without one, the parent is a guess among the requests in
-flight, from what `sequences` has learned. A service may also drop our id and start a trace of its
-own for each request: that id becomes the request's alias, so only its first call needs a guess.
+An id that the call carries decides. Without one, the process that makes the call may hold just one
+request, or the call may go on with a database transaction. Otherwise the parent is a guess among
+the requests in flight, from what `sequences` has learned. A service may also drop our id and start
+a trace of its own for each request: that id becomes the request's alias, so only its first call
+needs a guess.
 """
 
 from collections import Counter, deque
 from itertools import islice, takewhile
 
-from meshsleuth.contracts.records import BACKGROUND, Link
+from meshsleuth.contracts.protocols.base import is_work
+from meshsleuth.contracts.records import BACKGROUND, ShownLink
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.linking.after_response import AfterResponseCalls
 from meshsleuth.sidecar.linking.answered_ids import AnsweredIds
 from meshsleuth.sidecar.linking.call_sequences import CallSequences
 from meshsleuth.sidecar.linking.periodic_calls import PeriodicCall
+from meshsleuth.sidecar.linking.sessions import Session
+from meshsleuth.sidecar.linking.works import Works
 
 REMEMBER_S = 20.0
 """How long after its response a request can still cause calls that carry its id."""
@@ -23,12 +28,22 @@ _CANDIDATES = 64
 """Bounds the CPU of one guess. Older requests in flight are not considered."""
 _LEAF_AFTER = 20
 """An operation that was answered this often with no call of its own is taken to make none."""
+_MAX_PROCESSES = 1024
+
+type _Found = tuple[OpenCall | None, ShownLink, float]
+"""The parent, how it was found, and the chance that it is the right one."""
 
 
 class Linker:
     def __init__(self) -> None:
         # Dictionaries stand in for ordered sets.
         self._in_flight: dict[OpenCall, None] = {}
+        self.works = Works()
+        """They are in flight too."""
+        self.carries_ids: dict[int, bool] = {}
+        """By the callee's port: whether the last call there had a known id."""
+        self._serving_processes: dict[int, None] = {}
+        """Those that were seen to make the calls for requests that they hold themselves."""
         self._by_id: dict[str, dict[OpenCall, None]] = {}
         self._answered: deque[tuple[float, OpenCall]] = deque()
         self._older = AnsweredIds()
@@ -40,6 +55,17 @@ class Linker:
         self._sequences: CallSequences | None = None
         """Made at the first guess, so that a service which forwards its ids pays nothing."""
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._in_flight)
+
+    def requests(self) -> list[OpenCall]:
+        """Return the latest that are in flight, the newest first, and no works."""
+        latest = islice(reversed(self._in_flight), _CANDIDATES)
+        return (
+            [one for one in latest if one not in self.works.open] if self.works.open else [*latest]
+        )
+
     def enter(self, request: OpenCall) -> None:
         if self._sequences and not self._in_flight:
             self._after_response.idleness_ends(request.started)
@@ -49,6 +75,8 @@ class Linker:
 
     def leave(self, request: OpenCall, now: float) -> None:
         del self._in_flight[request]
+        if request in self.works.open:
+            self.works.remove(request)
         self._after_response.answered(request)
         if self._sequences:
             self._sequences.answered(request, now)
@@ -66,6 +94,8 @@ class Linker:
     def call_ended(self, call: OpenCall, now: float) -> None:
         if self._sequences and call.parent in self._in_flight:
             self._sequences.call_ended(call.parent, now)
+        if call.parent in self.works.open:
+            self.works.call_ended(call.parent, now)
 
     def carriers_of(self, trace: str) -> list[OpenCall]:
         return list(self._by_id.get(trace, ()))
@@ -77,18 +107,28 @@ class Linker:
         return [request for request in requests if request.started <= end]
 
     def parent_of(
-        self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None
-    ) -> tuple[OpenCall | None, Link]:
-        parent, link, certainty = self._find(call, ids, traceparent)
-        if link == "inferred" and call.is_health_check:
-            return None, link
+        self,
+        call: OpenCall,
+        ids: tuple[str, ...],
+        traceparent: bytes | None,
+        session: Session | None = None,
+    ) -> tuple[OpenCall | None, ShownLink]:
+        found = self._by_its_ids(call, ids, traceparent)
+        self.carries_ids[call.route.upstream.port] = found is not None
+        if call.is_health_check and not (found and found[1] == "header"):
+            return None, "inferred"
+        parent, link, certainty = found or self._find(call, ids, traceparent, session or Session())
+        if parent in self.works.open:
+            self.works.called(parent, call)
         if self._sequences and parent in self._in_flight:
             self._sequences.called(parent, call, certainty)
+        if session:
+            session.note(parent, link)
         return parent, link
 
-    def _find(
+    def _by_its_ids(
         self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None
-    ) -> tuple[OpenCall | None, Link, float]:
+    ) -> _Found | None:
         now = call.started
         while self._answered and self._answered[0][0] < now - REMEMBER_S:
             self._forget(self._answered.popleft()[1])
@@ -101,16 +141,65 @@ class Linker:
                 return carrier, "header" if sure else "inferred", 1.0
             if older := self._older.find(trace, call.route, since=now - REMEMBER_S):
                 return older, "header", 1.0
+        return None
+
+    def _find(
+        self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None, session: Session
+    ) -> _Found:
         self._sequences = self._sequences or CallSequences()
-        if answered := self._after_response.parent_of(call, idle=not self._in_flight):
+        process, requests = call.route.process, self.requests()
+        held = (
+            [request for request in requests if request.route.process == process] if process else []
+        )
+        owner = session.owner_of_transaction(call)
+        if owner and (owner in held or not held):
+            is_guess = session.previous_link == "inferred" and len(held) != 1
+            return owner, "inferred" if is_guess else "observed", 1.0
+        answered = self._after_response.parent_of(call, idle=not self._in_flight)
+        if answered and (not process or answered.route.process in (None, process)):
             return answered, "inferred", 1.0
-        likely = [] if self._is_unprompted(call) else self._candidates(traceparent is not None)
+        if self._is_unprompted(call):
+            return self._for_finished_work(call, session), "inferred", 1.0
+        if process and len(held) == 1:
+            self._note_serving(process)
+            return held[0], "observed", 1.0
+        likely = self._likely(held or self._unclaimed(requests, process), traceparent is not None)
+        if session.opener in likely:
+            # Django and PHP open a connection for each request.
+            return session.opener, "inferred", 1.0
+        if self.works.open and not (held or session.polls):
+            works = self.works.candidates(process, opens_connection=session.is_new)
+            likely += [work for work in works if self._makes_calls(work)] or works[: not likely]
         if not likely:
             return None, "inferred", 1.0
         if ids and (parent := self._claim_for(ids[0], likely)):
             return parent, "inferred", 1.0
         parent, certainty = self._sequences.likeliest(likely, call)
         return parent, "inferred", certainty
+
+    def _for_finished_work(self, call: OpenCall, session: Session) -> OpenCall | None:
+        """A work that pauses is taken for finished, but its own connection shows otherwise."""
+        opener = session.opener
+        if self._in_flight or session.polls or not (opener and is_work(opener.operation)):
+            return None
+        return opener if call.started - (opener.ended or 0) < REMEMBER_S else None
+
+    def _note_serving(self, process: int) -> None:
+        self._serving_processes[process] = None
+        if len(self._serving_processes) > _MAX_PROCESSES:
+            del self._serving_processes[next(iter(self._serving_processes))]
+
+    def _unclaimed(self, requests: list[OpenCall], process: int | None) -> list[OpenCall]:
+        """Return the requests that this process may be serving, though it holds none of them.
+
+        nginx may hold them, and hand them to php-fpm in the same container.
+        """
+        if not process:
+            return requests
+        if process in self._serving_processes:
+            return [request for request in requests if request.route.process is None]
+        taken = (0, *self._serving_processes)
+        return [request for request in requests if request.route.process not in taken]
 
     def _among_carriers(
         self, carriers: dict[OpenCall, None], traceparent: bytes | None
@@ -136,8 +225,7 @@ class Linker:
             self._periodic_calls[key] = PeriodicCall(call.started)
         return True
 
-    def _candidates(self, traced: bool) -> list[OpenCall]:
-        newest_first = list(islice(reversed(self._in_flight), _CANDIDATES))
+    def _likely(self, newest_first: list[OpenCall], traced: bool) -> list[OpenCall]:
         if traced:
             # An operation that passes its trace on would not start another.
             newest_first = [r for r in newest_first if r.operation not in self._forwarders]

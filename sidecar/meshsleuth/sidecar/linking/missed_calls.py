@@ -9,6 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from meshsleuth.contracts.protocols.base import CONNECT
 from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
 from meshsleuth.sidecar.peers.roster import Roster
 
@@ -28,8 +29,11 @@ def note_callee(call: OpenCall) -> None:
     if call.parent and route.peer:
         state = call.parent.linking
         state.callees = state.callees or {}
+        protocol = call.protocol
+        # A database that is down fails before any statement, and so in one row.
+        operation = call.operation if protocol.carries_headers or protocol.is_opaque else CONNECT
         state.callees[route.service] = Callee(
-            route.service, call.operation, route.upstream.port, call.protocol.name
+            route.service, operation, route.upstream.port, protocol.name
         )
 
 

@@ -3,11 +3,20 @@
 from collections.abc import Mapping
 from typing import cast
 
-from meshsleuth.contracts.records import BACKGROUND, CALLER_VIEW, DETACHED, PAIRED, Link
+from meshsleuth.contracts.records import (
+    BACKGROUND,
+    CALLER_VIEW,
+    DETACHED,
+    PAIRED,
+    UNAWAITED,
+    ShownLink,
+)
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.linking import trace_headers
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.linking.missed_calls import note_callee
+from meshsleuth.sidecar.linking.publications import Publisher
+from meshsleuth.sidecar.linking.sessions import Session
 
 type Fields = Mapping[bytes, bytes]
 """A request's headers, by their lower-case names. Empty for a protocol that has none."""
@@ -26,7 +35,7 @@ def link_inbound(
     if mesh_header and (mesh := trace_headers.read_mesh_header(mesh_header)):
         call.trace, call.root, call.id = mesh.trace, mesh.root, mesh.call
         call.parent_id, call.caller = mesh.parent or None, mesh.caller
-        call.link = cast(Link, mesh.link)
+        call.link = cast(ShownLink, mesh.link)
         call.flags = int(mesh.flags) & INHERITED_FLAGS | PAIRED
     else:
         call.trace = ids[0]
@@ -46,8 +55,26 @@ def link_inbound(
     return trace_headers.TRACEPARENT, state.traceparent
 
 
+def link_work(work: OpenCall, fields: Fields, linker: Linker, publisher: Publisher | None) -> None:
+    """Put a message's work below the call that published it, or else start a transaction."""
+    ids = work.linking.carried_ids = _trace_ids(work, fields) or (trace_headers.new_trace_id(),)
+    work.linking.traceparent, work.id = work.linking.given_traceparent, trace_headers.new_call_id()
+    work.trace, work.root = ids[0], work.id
+    if work.is_health_check:
+        work.flags = BACKGROUND
+    elif publisher:
+        work.trace, work.root, work.parent_id = publisher
+        work.link, work.flags = "observed", UNAWAITED | DETACHED
+    linker.enter(work)
+
+
 def link_outbound(
-    call: OpenCall, fields: Fields, linker: Linker | None, *, may_not_arrive: bool
+    call: OpenCall,
+    fields: Fields,
+    linker: Linker | None,
+    session: Session | None = None,
+    *,
+    may_not_arrive: bool,
 ) -> Header | None:
     """Return our own header, if the callee has a sidecar to take it out again.
 
@@ -59,7 +86,7 @@ def link_outbound(
     call.callee_has_sidecar = call.route.meshed
     parent, link = None, call.link
     if linker:
-        parent, link = linker.parent_of(call, ids, fields.get(trace_headers.TRACEPARENT))
+        parent, link = linker.parent_of(call, ids, fields.get(trace_headers.TRACEPARENT), session)
     if parent:
         call.trace, call.root = parent.trace, parent.root
         call.parent, call.parent_id, call.link = parent, parent.id, link

@@ -25,7 +25,7 @@ _OTHER_FORMATS = (
 _REQUEST_ID = b"x-request-id"
 _HEX_128 = re.compile(rb"(?!0{32})[0-9a-f]{32}")
 _MESH = re.compile(
-    r"([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{16})-([0-9a-f]{16}|)-(entry|header|inferred)"
+    r"([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{16})-([0-9a-f]{16}|)-(entry|header|observed|inferred)"
     rf"-(\d{{1,4}})-({SERVICE_PATTERN})",
     re.ASCII,
 )

@@ -24,7 +24,10 @@ class Roster:
             parsed = map(Address.parse, addresses)
             return [a for a in parsed if peer.host == host or not is_loopback(a.host)]
 
-        self._listeners = {a for peer in self.sidecars for a in reachable(peer, peer.listens)}
+        self._listeners = {
+            a: peer.instance for peer in self.sidecars for a in reachable(peer, peer.listens)
+        }
+        self._names = {container.id: container.name for container in self.directory.containers}
         self._services = {peer.service for peer in self.sidecars if peer.listens}
         self._bypasses = {
             (peer.service, a) for peer in self.sidecars for a in reachable(peer, peer.upstreams)
@@ -55,6 +58,14 @@ class Roster:
                 route.service = container.service
         else:
             route.meshed = False
+
+    def instance_of(self, route: Route, own: str) -> str | None:
+        """Name the callee's container, or else its sidecar. `own` is this sidecar's instance."""
+        if route.inbound:
+            return self._names.get(own, own)
+        if route.peer is None:
+            return self._listeners.get(route.upstream)
+        return container.name if (container := self._by_address.get(route.peer)) else None
 
     def outage(self, service: str, port: int) -> str | None:
         """Say why a service of the stack cannot be called, if it cannot."""

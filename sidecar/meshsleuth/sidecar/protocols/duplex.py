@@ -5,13 +5,14 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
 
+from mitmproxy.connection import Connection
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator, Layer
 
 from meshsleuth.contracts.faults.actions import Hold, Pace
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
-from meshsleuth.sidecar.faults.effects import CUT_SHORT, HOLD_POLL_S, FaultEffects
+from meshsleuth.sidecar.faults.effects import CUT_SHORT, HOLD_POLL_S, INJECTED_RESET, FaultEffects
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.protocols.commands import (
     CloseConnections,
@@ -96,6 +97,10 @@ class DuplexLayer(Layer):
             else:
                 self.monitor.discard(call)
 
+    def find_owners(self) -> Commands:
+        """Keep a call back until we know which process makes it. Its socket may be gone later."""
+        yield Wait(self.client, partial(self.monitor.owners.look_up, self.route))
+
     def apply_faults(self, call: OpenCall) -> CommandGenerator[FaultEffects | None]:
         """Like `draw_faults`, but a call that a fault ends first waits out its delay."""
         effects = yield from self.draw_faults(call)
@@ -103,17 +108,32 @@ class DuplexLayer(Layer):
             yield Wait(self.client, effects.wait_out_delay)
         return effects
 
-    def draw_faults(self, call: OpenCall) -> CommandGenerator[FaultEffects | None]:
+    def draw_faults(
+        self, call: OpenCall, paused: Connection | None = None
+    ) -> CommandGenerator[FaultEffects | None]:
         """Return what the active rules do to this call, if any of them hits it."""
         faults = self.monitor.faults
         if not (candidates := faults.candidates(call)):
             return None
-        effects: FaultEffects = yield Wait(self.client, partial(faults.apply, call, candidates))
+        apply = partial(faults.apply, call, candidates)
+        effects: FaultEffects = yield Wait(paused or self.client, apply)
         return effects
 
     def delay_response(self, effects: FaultEffects) -> Commands:
         if effects.delay_s:
             yield Wait(self.server, effects.wait_out_delay)
+
+    def delay_or_hold(self, effects: FaultEffects, paused: Connection) -> Commands:
+        """For a message that gets no response, and is therefore held back itself."""
+        if effects.delay_s:
+            yield Wait(paused, effects.wait_out_delay)
+        while isinstance(effects.response_change(self.monitor.clock()), Hold):
+            yield Wait(paused, partial(asyncio.sleep, HOLD_POLL_S))
+
+    def lose_reply(self, effects: FaultEffects) -> Commands:
+        yield from self.delay_response(effects)
+        effects.end_change(hit=True)
+        yield from self.reset(INJECTED_RESET)
 
     def hold_or_pace(
         self, effects: FaultEffects, data: bytes, pass_on: Callable[[bytes], Commands]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from mitmproxy.connection import Connection
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import NextLayer, NextLayerHook
@@ -14,11 +15,12 @@ from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.protocols.commands import ConnectionBroken, UseStockLayer
 from meshsleuth.sidecar.protocols.contexts import SharedContext
-from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
+from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
 from meshsleuth.sidecar.protocols.duplex import Commands
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
 from meshsleuth.sidecar.protocols.http2.frames import PREFACE, is_greeting
 from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
+from meshsleuth.sidecar.protocols.proxy_header import proxy_header_length
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +44,8 @@ class Undecided(NextLayer):
         self.route = route
         self.out_of_time = self.greeted = False
         self._through_addons = through_addons
-        self._alarm_set = self._broken = False
+        self._alarm_set = self.is_broken = False
+        self.may_start_with_proxy_header = True
         self._ending: list[events.Event] = []
 
     def handle_event(self, event: events.Event) -> Commands:
@@ -56,24 +59,42 @@ class Undecided(NextLayer):
             self.out_of_time = True
         elif isinstance(event, ConnectionBroken) and from_server:
             # The request names the call that fails, so it goes first.
-            self._broken = True
+            self.is_broken = True
             self._ending.append(event)
         else:
             self.out_of_time |= not isinstance(event, events.DataReceived)
             self.events.append(event)
+        if self.may_start_with_proxy_header and (opening := self.data_client()):
+            yield from self._pass_on_proxy_header(opening)
+            if not (self.events or self.out_of_time or self.is_broken):
+                return
         yield NextLayerHook(self)
         if self.layer is None:
             if not self._alarm_set:
                 self._alarm_set = True
                 yield commands.RequestWakeup(DETECTION_TIMEOUT_S)
             return
-        if self._through_addons and not self._broken and isinstance(self.layer, Http1Layer):
+        if self._through_addons and not self.is_broken and isinstance(self.layer, Http1Layer):
             yield UseStockLayer()
-        if self._broken:
+        if self.is_broken:
             # So does the refusal before the client's close, which would pass for a goodbye.
             self.events = [e for e in self.events if isinstance(e, events.DataReceived)]
         for earlier in self.events + self._ending:
             yield from self.layer.handle_event(earlier)
+
+    def _pass_on_proxy_header(self, opening: bytes) -> Commands:
+        length, client = proxy_header_length(opening), self.context.client
+        self.may_start_with_proxy_header = length is None
+        if length:
+            # The addons' layer would connect anew, and lose the header.
+            self._through_addons = False
+            yield commands.SendData(self.context.server, opening[:length])
+            rest = [events.DataReceived(client, opening[length:])] if opening[length:] else []
+            self.events = [*rest, *(one for one in self.events if not _is_data(one, client))]
+
+
+def _is_data(event: events.Event, sender: Connection) -> bool:
+    return isinstance(event, events.DataReceived) and event.connection is sender
 
 
 class LayerSelector:
@@ -82,6 +103,8 @@ class LayerSelector:
     def __init__(self, monitor: Monitor, decoders: Sequence[type[Decoder]] = DECODERS) -> None:
         self._monitor = monitor
         self._decoders = decoders
+        self._last_spoken: dict[int, type[Decoder]] = {}
+        """By port, to name a refused connection whose client was waiting for a greeting."""
 
     def for_request(self, first_packet: bytes, route: Route) -> Http1Layer | None:
         """Do what `next_layer` would for the usual first packet, at less cost. Or do nothing."""
@@ -104,14 +127,21 @@ class LayerSelector:
             choice.layer = Http1Layer(*layer_arguments)
             return
         answers = {one: _recognizes(one, from_client, from_server) for one in self._decoders}
-        is_ambiguous = None in answers.values() or any(
-            http.startswith(opening) for http in _OPENINGS
+        is_ambiguous = None in answers.values() or (
+            # A server that speaks first waits for its client, which then speaks no HTTP.
+            not from_server
+            and (
+                choice.may_start_with_proxy_header or any(h.startswith(opening) for h in _OPENINGS)
+            )
         )
+        port = choice.route.upstream.port
         if decoder := next(filter(answers.get, answers), None):
+            self._last_spoken[port] = decoder
             choice.layer = DecoderLayer(*layer_arguments, decoder)
-        # A server that speaks first waits for its client, so its greeting is never held back.
-        elif from_server or choice.out_of_time or not is_ambiguous:
-            choice.layer = DecoderLayer(*layer_arguments, ByteRelay)
+        elif choice.out_of_time or not is_ambiguous:
+            is_refused = choice.is_broken and not (from_client or from_server)
+            known = self._last_spoken.get(port) if is_refused else None
+            choice.layer = DecoderLayer(*layer_arguments, known or ByteRelay)
 
 
 def _recognizes(decoder: type[Decoder], from_client: bytes, from_server: bytes) -> bool | None:

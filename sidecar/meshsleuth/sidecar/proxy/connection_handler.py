@@ -118,7 +118,7 @@ class ConnectionHandler:
         self._engine = engine
         self.route = route
         self._accepted = sock
-        self._peer = peer
+        self._peer = route.client = peer
         self.client = Endpoint(engine.poller, CLIENT, self)
         self._new_server()
 

@@ -2,7 +2,7 @@
 
 from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.protocols import grpc, http
-from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Alias, Call
+from meshsleuth.contracts.records import CALLER_VIEW, OBSERVED, PAIRED, WAITED, Alias, Call
 from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
 from meshsleuth.sidecar.linking.missed_calls import MissedCalls
 from meshsleuth.sidecar.linking.propagation import INHERITED_FLAGS
@@ -17,6 +17,7 @@ class Recorder:
     def __init__(self, outbox: Outbox, traffic: TrafficCounts) -> None:
         self._outbox = outbox
         self._traffic = traffic
+        self.queues = traffic.queues
         self._missed_calls = MissedCalls()
 
     def record(
@@ -28,7 +29,8 @@ class Recorder:
         # The linker remembers answered requests, which must not keep their messages alive.
         call.request = call.response = call.parent = call.unfinished_body = None
         if not (call.callee_has_sidecar or call.is_health_check):
-            self._traffic.count(call.route.service, call.failed, duration_ms)
+            timed_ms = None if call.flags & WAITED else duration_ms
+            self._traffic.count(call.route.service, call.failed, timed_ms)
         if parent:
             self._missed_calls.note_call(call, parent)
             parent.children += not call.protocol.carries_headers
@@ -54,8 +56,8 @@ class Recorder:
             call.root,
             call.id,
             call.parent_id,
-            call.link,
-            call.flags,
+            "inferred" if call.link == "observed" else call.link,
+            call.flags | OBSERVED if call.link == "observed" else call.flags,
             call.route.service,
             call.operation,
             call.caller,
@@ -77,6 +79,8 @@ class Recorder:
             call.error_code
             or grpc.error_code_of(call.grpc_status)
             or http.error_code_of(call.status),
+            call.statement,
+            call.route.instance,
         )
         self.send(record)
         return record

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from meshsleuth.contracts.metrics.latencies import bucket_of
 from meshsleuth.contracts.records import Sample
+from meshsleuth.sidecar.recording.queue_counts import QueueCounts
 
 _FORGET_AFTER_S = 300
 
@@ -25,6 +26,7 @@ class TrafficCounts:
         self._instance = instance
         self._since = now
         self._refused = 0
+        self.queues = QueueCounts()
         self._counts: dict[str, _Counts] = defaultdict(_Counts)
         self._last_called: dict[str, float] = {}
 
@@ -42,7 +44,8 @@ class TrafficCounts:
         counts, self._counts = self._counts, defaultdict(_Counts)
         span_s, self._since = now - self._since, now
         recent = {s: at for s, at in self._last_called.items() if at > now - _FORGET_AFTER_S}
-        self._last_called = recent | dict.fromkeys([self._service, *counts], now)
+        queues = self.queues.take()
+        self._last_called = recent | dict.fromkeys([self._service, *counts, *queues], now)
         for service in self._last_called:
             seen = counts[service]
             yield Sample(
@@ -55,4 +58,5 @@ class TrafficCounts:
                 dict(seen.latencies),
                 resources if service == self._service else {},
                 refused_connections=refused if service == self._service else 0,
+                queues=queues.get(service, {}),
             )

@@ -5,11 +5,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 from meshsleuth.contracts.records import OVERDUE
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.monitor import Monitor
-from meshsleuth.sidecar.protocols.decoder_layer import DecoderLayer
+from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
 from meshsleuth.sidecar.protocols.http1.layer import Http1Layer
 from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
 from meshsleuth.sidecar.proxy.connection_handler import ConnectionHandler, Engine
@@ -107,7 +108,9 @@ class _Drain:
             for call in handler.open_calls()
             if self._is_request(call) or (counts_streams and call.protocol.carries_headers)
         )
-        return min(starts, default=math.inf) - self._began
+        works = self._monitor.works
+        begun = (work.started for work in works.open if works.has_begun(work))
+        return min(chain(starts, begun), default=math.inf) - self._began
 
     def _is_request(self, call: OpenCall) -> bool:
         """A call that has missed its deadline is judged, but its client still waits for it."""
@@ -117,6 +120,8 @@ class _Drain:
 
     def _use_of(self, handler: ConnectionHandler) -> Use:
         layer = handler.layer
+        if isinstance(layer, DecoderLayer) and layer.decoder.carries_headers:
+            return "request" if any(map(self._is_request, layer.open_calls())) else "idle http/1"
         if not isinstance(layer, Http1Layer | Http2Layer):
             return "opaque" if isinstance(layer, DecoderLayer) else "unused"
         if calls := layer.open_calls():
@@ -141,7 +146,7 @@ class _Drain:
         user = layer.last_user
         return replace(
             connection,
-            awaits_reply=any(map(self._is_request, layer.open_calls())),
+            awaits_reply=any(self._is_request(c) or c.streaming for c in layer.open_calls()),
             transaction=layer.decoder.transaction,
             user_ends_at=(user.ended or math.inf) - self._began if user else None,
         )

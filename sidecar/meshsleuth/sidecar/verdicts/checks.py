@@ -67,6 +67,13 @@ class CompiledCheck:
         expressions = f"{self.source.holds} {self.source.state}"
         return bool(self.function or re.search(rf"\b{side}\b{_NOT_THE_BODY}", expressions))
 
+    def concerns(self, call: OpenCall) -> bool:
+        """One on a whole service is written for HTTP, unless it only limits the time."""
+        if self.source.operation:
+            return call.is_selected_by(self.source.operation)
+        is_for_time = not (self._holds or self._validator or self.waits or self.statuses)
+        return call.protocol.carries_headers or (is_for_time and not call.protocol.is_opaque)
+
     def apply(self, scope: View) -> Failure | None:
         """Apply every part but the Python function."""
         request, response = scope["request"], scope["response"]
@@ -109,21 +116,20 @@ class Checker:
         """`matched` gets a True for the subject of each check that meets a call."""
         self._matched = matched
         self._checks = [CompiledCheck(check) for check in checks]
-        self._by_operation: dict[str, tuple[CompiledCheck, ...]] = {}
+        self._by_kind: dict[tuple[str, str | None, int], tuple[CompiledCheck, ...]] = {}
         self._writes = state_probes.WriteLog(clock)
         self._probes_state = any(check.state for check in checks)
         self._warned: set[CompiledCheck] = set()
 
     def prepare(self, call: OpenCall) -> Sequence[CompiledCheck]:
         """Return the checks on this call, and tell the protocol layer what to keep for them."""
-        if call.operation not in self._by_operation:
-            self._by_operation[call.operation] = tuple(
-                check for check in self._checks if check.source.operation in (None, call.operation)
-            )
-            for check in self._by_operation[call.operation]:
+        kind = call.operation, call.also_named, call.route.upstream.port
+        if (checks := self._by_kind.get(kind)) is None:
+            checks = self._by_kind[kind] = tuple(one for one in self._checks if one.concerns(call))
+            for check in checks:
                 self._matched[subject_of(check.source)] = True
-        if checks := self._by_operation[call.operation]:
-            call.request = Message(any(check.reads_request for check in checks))
+        if checks:
+            call.request = call.request or Message(any(check.reads_request for check in checks))
             call.response = Message(any(check.reads_response for check in checks))
             call.flags |= CHECKED if call.response.body is not None else 0
         if self._probes_state:

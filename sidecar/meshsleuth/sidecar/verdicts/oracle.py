@@ -37,6 +37,8 @@ class Oracle:
         if call.grpc_status in grpc.SERVER_ERRORS:
             return Failure("exception", f"grpc-status {grpc.NAMES[call.grpc_status or 0]}")
         status, watched = call.status, self._checks.get(call)
+        if status == 500 and call.envelope and call.error_code:
+            return None  # SOAP sends even a client's fault under this status.
         if status is None or (watched is None and status < 500):
             return None
         listed = [check for check in watched[1] if check.statuses] if watched else []

@@ -25,8 +25,10 @@ from typing import Literal
 from mitmproxy.proxy import events
 from mitmproxy.proxy.commands import CloseTcpConnection, RequestWakeup, SendData
 from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import CommandGenerator
 
-from meshsleuth.contracts.faults.actions import Cut, Reject, Reset, Rewrite
+from meshsleuth.contracts.faults.actions import Cut, LoseReply, Reject, Reset, Rewrite
+from meshsleuth.contracts.protocols import grpc
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
 from meshsleuth.sidecar.faults.effects import ABORT_TEXT, CUT_SHORT, INJECTED_RESET, FaultEffects
@@ -50,6 +52,7 @@ STALLED_HEAD_S = 2.0
 PROBE_HOLD_S = 0.25
 """How long a response's last bytes wait for a state probe, so that the next request is later."""
 _ROOM_FOR_OUR_HEADER = 512
+_INTERIM_RESPONSE = b"HTTP/1.1 10"
 _whole_requests = framing.WholeMessages(requests=True)
 _whole_responses = framing.WholeMessages(requests=False)
 
@@ -62,9 +65,11 @@ class _Exchange:
     response: Body | None = None
     abort: bytes | None = None
     """The response to send in the server's place."""
+    held: list[bytes] | None = None
+    """The start of its request, until the faults are drawn."""
     rewriter: ResponseRewriter | None = None
     content_type = b""
-    closes = switches_to_http2 = False
+    closes = switches_to_http2 = awaits_continue = is_last = False
 
     def __init__(self, call: OpenCall, request: Body) -> None:
         self.call = call
@@ -106,6 +111,8 @@ class Http1Layer(DuplexLayer):
         """Do what `from_client` would for the usual packet, at half the cost. Or do nothing."""
         if self._uploading or self._request_heads.held or self.monitor.faults.active:
             return None
+        if not self.route.inbound and self.monitor.owners.is_due(self.route):
+            return None
         line = framing.REQUEST_LINE.match(data)
         if not (self._requests == "reading" and line and (found := _whole_requests.read(data))):
             return None
@@ -115,7 +122,7 @@ class Http1Layer(DuplexLayer):
         if body is not NO_BODY:
             body.read(data, end, exchange.call.request)
         if exchange.call.request:
-            exchange.call.request.complete = True
+            self.monitor.request_ended(exchange.call)
         return head + data[end:]
 
     def whole_response(self, data: bytes) -> bytes | None:
@@ -153,6 +160,8 @@ class Http1Layer(DuplexLayer):
             self._responses = "closed"
 
     def from_client(self, data: bytes) -> Commands:
+        if not (self.route.inbound or self.is_tunnel) and self.monitor.owners.is_due(self.route):
+            yield from self.find_owners()
         outgoing: list[bytes] = []
         position = 0
         try:
@@ -177,26 +186,27 @@ class Http1Layer(DuplexLayer):
                         raise
                     exchange, head = self._begin(head, line[1], line[2], fields, body)
                     if self.monitor.faults.active:
-                        yield SendData(self.server, b"".join(outgoing))
-                        outgoing.clear()
-                        exchange.effects = yield from self.apply_faults(exchange.call)
-                        match exchange.effects and exchange.effects.ending:
-                            case Reset():
-                                yield from self.reset(INJECTED_RESET)
-                                return
-                            case Reject(status):
-                                _abort(exchange, status, line[3] == b"0", fields)
-                    if not exchange.abort:
+                        exchange.held = [head]
+                        exchange.awaits_continue = b"expect" in fields
+                        exchange.is_last = line[3] == b"0" or _asks_to_close(fields)
+                    else:
                         outgoing.append(head)
                 if not exchange.request.done:
                     end = exchange.request.read(data, position, exchange.call.request)
                     exchange.sent = exchange.call.progressed = self.monitor.clock()
                     if not exchange.abort:
-                        outgoing.append(data[position:end])
+                        (exchange.held or outgoing).append(data[position:end])
                     position = end
                 self._uploading = None if exchange.request.done else exchange
                 if exchange.request.done and exchange.call.request:
-                    exchange.call.request.complete = True
+                    self.monitor.request_ended(exchange.call)
+                if exchange.held and (
+                    exchange.awaits_continue or not self.monitor.faults.await_name_of(exchange.call)
+                ):
+                    yield SendData(self.server, b"".join(outgoing))
+                    outgoing.clear()
+                    if not (yield from self._survives_faults(exchange)):
+                        return
                 if exchange.abort:
                     yield from self._send_aborts()
         except MalformedError:
@@ -207,6 +217,20 @@ class Http1Layer(DuplexLayer):
         if outgoing:
             yield SendData(self.server, b"".join(outgoing))
 
+    def _survives_faults(self, exchange: _Exchange) -> CommandGenerator[bool]:
+        """Apply the faults, and say whether the connection goes on."""
+        held, exchange.held = b"".join(exchange.held or ()), None
+        exchange.effects = yield from self.apply_faults(exchange.call)
+        match exchange.effects and exchange.effects.ending:
+            case Reset():
+                yield from self.reset(INJECTED_RESET)
+                return False
+            case Reject() as rejection:
+                _abort(exchange, rejection)
+            case _:
+                yield SendData(self.server, held)
+        return True
+
     def _begin(
         self, head: bytes, method: bytes, target: bytes, fields: Mapping[bytes, bytes], body: Body
     ) -> tuple[_Exchange, bytes]:
@@ -216,7 +240,7 @@ class Http1Layer(DuplexLayer):
         )
         if MESH_HEADER in fields:
             head = framing.without_header(head, MESH_HEADER)
-        if call.request:
+        if call.request and call.request.wants_headers:
             call.request.headers = framing.all_headers(head)
         if header:
             if header[0] in fields:
@@ -232,6 +256,8 @@ class Http1Layer(DuplexLayer):
             self._requests = "relaying"
         held = bytes(self._request_heads.held)
         self._request_heads.held.clear()
+        if self._pending and (last := self._pending[-1]).held:
+            held, last.held = b"".join(last.held) + held, None
         return held
 
     def _watch_unfinished_head(self) -> Commands:
@@ -267,6 +293,9 @@ class Http1Layer(DuplexLayer):
 
     def _change_response(self, exchange: _Exchange, effects: FaultEffects, data: bytes) -> Commands:
         change = effects.response_change(self.monitor.clock())
+        if isinstance(change, LoseReply) and not data.startswith(_INTERIM_RESPONSE):
+            yield from self.lose_reply(effects)
+            return
         if isinstance(change, Cut | Rewrite) and not exchange.rewriter:
             exchange.rewriter = ResponseRewriter(change, exchange.call.method)
         if exchange.rewriter:
@@ -432,16 +461,22 @@ class Http1Layer(DuplexLayer):
                 self.monitor.unanswered(exchange.call, "closed without a response")
 
 
-def _abort(exchange: _Exchange, status: int, http_1_0: bool, fields: Mapping[bytes, bytes]) -> None:
+def _asks_to_close(fields: Mapping[bytes, bytes]) -> bool:
+    return b"close" in fields.get(b"connection", b"").lower()
+
+
+def _abort(exchange: _Exchange, rejection: Reject) -> None:
     # A client that awaits `100 Continue` may or may not send its body, so no request can follow.
-    exchange.closes = (
-        http_1_0 or b"expect" in fields or b"close" in fields.get(b"connection", b"").lower()
-    )
-    exchange.call.status = status
+    exchange.closes = exchange.is_last or exchange.awaits_continue
+    call, status, kind = exchange.call, rejection.status, "text/plain"
     body = b"" if status in (204, 304) else ABORT_TEXT + b"\n"
+    if call.protocol is grpc.Grpc and rejection.grpc_status:
+        call.grpc_status, status, body = grpc.NAMES.index(rejection.grpc_status), 200, b""
+        kind = f"application/grpc-web\r\ngrpc-status: {call.grpc_status}"
+    call.status = status
     head = (
         f"HTTP/1.1 {status} {responses.get(status, 'Fault')}\r\n"
-        f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\n"
+        f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n"
         f"{'Connection: close\r\n' if exchange.closes else ''}\r\n"
     )
     exchange.abort = head.encode() + (b"" if exchange.call.method == "HEAD" else body)

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from meshsleuth.contracts.faults.actions import Cut, Hold, Pace, Rewrite
+from meshsleuth.contracts.faults.actions import Cut, Hold, LoseReply, Pace, Rewrite
 from meshsleuth.sidecar.calls.messages import Message, content_of
 from meshsleuth.sidecar.faults.effects import HOLD_POLL_S, FaultEffects
 from meshsleuth.sidecar.protocols.http2 import frames as h2
@@ -54,6 +54,11 @@ class HeldResponse:
             elif isinstance(change, Rewrite):
                 if not self._replace(change, now):
                     return
+            elif isinstance(change, LoseReply):
+                frame, _ = self._take()
+                # A gRPC server may send its headers before it has done the work.
+                if frame.kind != h2.HEADERS or frame.flags & h2.END_STREAM:
+                    yield from self._end_early(frame, b"")
             elif isinstance(change, Cut):
                 yield from self._truncate(change, self._take())
             else:
@@ -81,8 +86,10 @@ class HeldResponse:
             self._to_keep = self._to_keep and self._to_keep - len(content)
             yield piece
             return
+        yield from self._end_early(frame, content[: self._to_keep])
+
+    def _end_early(self, frame: Frame, kept: bytes) -> Iterator[Piece]:
         self._effects.end_change(hit=True)
-        kept = content[: self._to_keep]
         rest = sum(h2.window_bytes(later) for later, _ in self._pieces)
         self.cut_bytes = h2.window_bytes(frame) + rest - len(kept)
         self._pieces.clear()

@@ -46,6 +46,8 @@ class _Stream:
     status: int | None = None
     effects: FaultEffects | None = None
     held: HeldResponse | None = None
+    awaits_name = False
+    """Its faults are drawn when its request has ended."""
 
     def __init__(self, call: OpenCall) -> None:
         self.call = call
@@ -98,7 +100,10 @@ class Http2Layer(DuplexLayer):
                 if frame.kind == h2.HEADERS and frame.stream > self._newest_stream:
                     outgoing.append((yield from self._open_stream(frame)))
                 else:
-                    outgoing.append(self._continue_request(frame))
+                    passed_on = self._continue_request(frame)
+                    if (stream := self._streams.get(frame.stream)) and stream.awaits_name:
+                        passed_on = yield from self._draw_late(stream, frame, passed_on)
+                    outgoing.append(passed_on)
                     if frame.kind == h2.RST_STREAM:
                         yield from self._release(frame.stream, at_once=True)
                         self._streams.pop(frame.stream, None)
@@ -129,16 +134,36 @@ class Http2Layer(DuplexLayer):
             call.request.headers = changed.headers
         self._note_progress(call, frame)
         if self.monitor.faults.active:
-            stream.effects = yield from self.draw_faults(call)
+            stream.awaits_name = self.monitor.faults.await_name_of(call)
+            stream.effects = None if stream.awaits_name else (yield from self.draw_faults(call))
         if (ending := stream.effects.ending if stream.effects else None) is None:
             return self._requests.encode(frame, changed, changed=changed is not block)
         self._requests.in_step = False
+        yield from self._answer_in_its_place(frame, call, ending)
+        return b""
+
+    def _draw_late(
+        self, stream: _Stream, frame: Frame, passed_on: bytes
+    ) -> CommandGenerator[bytes]:
+        """Headers cannot wait, since streams open in order. So a fault cancels the last frame."""
+        if frame.kind != h2.DATA or self.monitor.faults.await_name_of(stream.call):
+            return passed_on
+        stream.awaits_name = False
+        stream.effects = yield from self.draw_faults(stream.call)
+        if not (stream.effects and stream.effects.ending):
+            return passed_on
+        self._to_client.append(h2.credit(h2.window_bytes(frame)))
+        yield from self._answer_in_its_place(frame, stream.call, stream.effects.ending)
+        return h2.reset_frame(frame.stream, h2.CANCEL).raw
+
+    def _answer_in_its_place(
+        self, frame: Frame, call: OpenCall, ending: Reject | Reset
+    ) -> Commands:
         self._swallowed[frame.stream] = None
         if len(self._swallowed) > _MAX_SWALLOWED:
             self._swallowed.popitem(last=False)
-        for made_up, made_up_block in _ending(frame, stream.call, ending):
+        for made_up, made_up_block in _ending(frame, call, ending):
             yield from self._answer(made_up, made_up_block)
-        return b""
 
     def _with_our_headers(
         self, block: Block, fields: dict[bytes, bytes], added: tuple[bytes, bytes] | None
@@ -174,7 +199,8 @@ class Http2Layer(DuplexLayer):
         call.request_bytes = (call.request_bytes or 0) + h2.window_bytes(frame)
         if call.request:
             call.request.add(frame.content if frame.kind == h2.DATA else b"")
-            call.request.complete = ended and call.protocol is not Grpc
+            if ended and call.protocol is not Grpc:
+                self.monitor.request_ended(call)
         # A server owes no answer to a gRPC client that has more to send.
         call.streaming = call.protocol is Grpc and not ended
         if not call.streaming:
@@ -337,11 +363,11 @@ def _ending(request: Frame, call: OpenCall, ending: Reject | Reset) -> list[Piec
     if isinstance(ending, Reset):
         return [(h2.reset_frame(request.stream, h2.INTERNAL_ERROR), None)]
     headers = [(b":status", b"%d" % ending.status)]
-    if call.protocol is Grpc and (ending.grpc_status or ending.status == 503):
+    if call.protocol is Grpc and ending.grpc_status:
         headers = [
             (b":status", b"200"),
             (b"content-type", b"application/grpc"),
-            (b"grpc-status", b"%d" % grpc.NAMES.index(ending.grpc_status or "UNAVAILABLE")),
+            (b"grpc-status", b"%d" % grpc.NAMES.index(ending.grpc_status)),
             (b"grpc-message", ABORT_TEXT),
         ]
     answer = Frame(h2.HEADERS, h2.END_STREAM, request.stream, b""), Block(b"", b"", headers)

@@ -1,0 +1,1 @@
+"""The layer that drives the decoders of `contracts/protocols/`, the byte relay included."""
