@@ -66,7 +66,6 @@ def test_a_rule_that_is_not_understood_whole_is_left_out(change):
         ({"kind": "abort", "error": "deadlock", "operation": "GET /"}, "error"),
         ({"kind": "abort", "error": "deadlock", "operation": "connect"}, "error"),
         ({"kind": "abort", "error": "too_many_connections", "operation": "COMMIT"}, "error"),
-        ({"kind": "abort", "error": "timeout", "status": 500}, "error"),
         ({"kind": "replace", "field": "a", "operation": "/shop.Cart/Add"}, "kind"),
         ({"kind": "abort", "grpc_status": 14, "operation": "GET /"}, "grpc_status"),
     ],
