@@ -21,6 +21,8 @@ _COUNTERS = {
 _ORDINARY_QUEUE = 2000
 
 _OPERATIONS_SHOWN = 2
+_QUEUES_SHOWN = 5
+"""Those that have grown the most."""
 
 
 def print_services(listing: Services, *, heard: bool = True) -> None:
@@ -81,6 +83,14 @@ def _notes(service: Service) -> Iterator[str]:
         count = sum(getattr(instance, name) for instance in instances)
         if count > (_ORDINARY_QUEUE if name == "queued_records" else 0):
             yield f"{count:,} {words}."
+    if service.hidden_by_tls:
+        yield (
+            "TLS hides its statements and errors. If its clients only prefer TLS, as most do, "
+            f"set `services.{service.name}.decline_tls: true` in meshsleuth.yaml to read them."
+        )
+    queues = sorted(service.queues, key=lambda queue: queue.consumed - queue.published)
+    for queue in queues[:_QUEUES_SHOWN]:
+        yield f"queue {queue.name}: {queue.published:,} published, {queue.consumed:,} consumed."
     if service.skipped_checks:
         yield f"{service.skipped_checks:,} checks skipped."
 

@@ -61,6 +61,12 @@ class SidecarStatus(BaseModel):
     job_restarts: dict[str, int] = Field({}, description="Side jobs that failed, and how often.")
 
 
+class Queue(BaseModel):
+    name: str
+    published: int
+    consumed: int = Field(description="Deliveries. A message that comes again counts again.")
+
+
 class Service(Traffic):
     name: str
     sidecars: int = Field(description="The live ones.")
@@ -68,6 +74,8 @@ class Service(Traffic):
     operations: list[OperationTraffic]
     instances: list[SidecarStatus]
     containers: list[ContainerStatus]
+    queues: list[Queue] = Field([], description="Of a broker, with their messages in the window.")
+    hidden_by_tls: bool = Field(False, description="A database that `decline_tls` may open up.")
 
 
 class Services(Page[Service]):

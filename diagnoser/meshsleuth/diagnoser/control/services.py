@@ -9,6 +9,7 @@ from redis.asyncio import Redis
 from meshsleuth.contracts.api.services import (
     Edge,
     OperationTraffic,
+    Queue,
     Service,
     Services,
     SidecarStatus,
@@ -16,7 +17,7 @@ from meshsleuth.contracts.api.services import (
 )
 from meshsleuth.diagnoser.control.container_status import containers_of
 from meshsleuth.diagnoser.control.fleet import Fleet, Sidecar, read_fleet
-from meshsleuth.diagnoser.counts.tallies import SKIPPED, EdgeCount, Tally
+from meshsleuth.diagnoser.counts.tallies import QUEUE, SKIPPED, EdgeCount, Tally
 from meshsleuth.diagnoser.storage import metric_series
 from meshsleuth.diagnoser.storage.windows import Window, as_moment, read_recent_counts
 
@@ -56,6 +57,7 @@ def services_of(tally: Tally, fleet: Fleet) -> Services:
     for sidecar in fleet.sidecars:
         if sidecar.state != "joining":
             sidecars[sidecar.heartbeat.service].append(sidecar)
+    hidden = {name for sidecar in fleet.sidecars for name in sidecar.heartbeat.hidden_by_tls}
     services = [
         Service(
             name=name,
@@ -63,11 +65,24 @@ def services_of(tally: Tally, fleet: Fleet) -> Services:
             skipped_checks=tally[SKIPPED, name],
             instances=[_status(sidecar) for sidecar in sidecars[name]],
             containers=containers_of(name, fleet),
+            queues=_queues_of(name, tally),
+            hidden_by_tls=name in hidden,
             **_traffic_of(edges[name]),
         )
         for name in sorted({*edges, *sidecars, *(c.service for c in fleet.containers)})
     ]
     return Services(items=services, attacher=fleet.attacher)
+
+
+def _queues_of(broker: str, tally: Tally) -> list[Queue]:
+    return [
+        Queue(
+            name=queue,
+            published=tally[QUEUE, broker, queue, "published"],
+            consumed=tally[QUEUE, broker, queue, "consumed"],
+        )
+        for queue in tally.queues_of(broker)
+    ]
 
 
 def topology_of(window: Window) -> Topology:

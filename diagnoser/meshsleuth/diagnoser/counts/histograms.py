@@ -18,7 +18,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from meshsleuth.contracts.metrics.latencies import quantile
-from meshsleuth.contracts.records import ABANDONED, Call
+from meshsleuth.contracts.records import ABANDONED, WAITED, Call
 from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
@@ -120,6 +120,8 @@ def measure(transaction: Assembled) -> list[Measured]:
     passed = transaction.outcome == "passed"
     for call in transaction.calls.values():
         if (duration_ms := call.duration_ms) is None or (call.phase and not timed_out(call)):
+            continue
+        if call.flags & WAITED:
             continue
         if call.flags & ABANDONED and not call.phase:
             continue  # Its user left early, so neither its time nor its answer is known.

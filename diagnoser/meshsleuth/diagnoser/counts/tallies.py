@@ -9,6 +9,7 @@ A tally maps a tuple to a count. The tuple's first item says what is counted:
     (EDGE, caller, service, operation, result)      calls that pass, fail or are background,
                                                     with their protocol appended if it is known
     (LINK, link)                                    calls by how they were linked
+    (QUEUE, broker, queue, published or consumed)   messages
     (SKIPPED, service)                              checks that could not run
     (LOST, cause)                                   records dropped, late, unreadable or unattached
 
@@ -40,6 +41,7 @@ ORIGIN: Final = "origin"
 ROW: Final = "row"
 EDGE: Final = "edge"
 LINK: Final = "link"
+QUEUE: Final = "queue"
 SKIPPED: Final = "skipped"
 LOST: Final = "lost"
 
@@ -109,6 +111,9 @@ class Tally(Counter[Key]):
     def edges(self) -> list[EdgeCount]:
         return [EdgeCount._make((*(*key, None)[:5], count)) for key, count in self._of_kind(EDGE)]
 
+    def queues_of(self, broker: str) -> list[str]:
+        return sorted({str(key[1]) for key, _ in self._of_kind(QUEUE) if key[0] == broker})
+
     def skipped_checks(self) -> int:
         return sum(count for _, count in self._of_kind(SKIPPED))
 
@@ -152,7 +157,13 @@ def shape_of(transaction: Assembled) -> Shape:
     calls = tuple(
         [
             _CallShape(
-                c.caller, c.service, c.operation, c.protocol, c.link, not c.phase, c.skipped_checks
+                c.caller,
+                c.service,
+                c.operation,
+                c.protocol,
+                c.shown_link,
+                not c.phase,
+                c.skipped_checks,
             )
             for c in transaction.calls.values()
         ]

@@ -15,6 +15,7 @@ from opentelemetry.util.types import AttributeValue
 
 from meshsleuth.common.version import VERSION
 from meshsleuth.contracts.naming.spelling import NOT_FOUND_OPERATION, OTHER_OPERATION
+from meshsleuth.contracts.protocols.base import is_work
 from meshsleuth.contracts.protocols.registry import PROTOCOLS
 from meshsleuth.contracts.records import CALLER_VIEW, REPORTED, Call
 from meshsleuth.diagnoser.transactions.assembly import Assembled
@@ -35,12 +36,12 @@ def spans_of(
     def span(call: Call, own_id: int, parent_id: int | None, start_s: float) -> ReadableSpan:
         is_client = call.is_caller_view
         return ReadableSpan(
-            name=call.operation.removeprefix("/"),
+            name=call.operation.removeprefix("/").removeprefix("rpc "),
             context=SpanContext(trace, own_id, False, _SAMPLED),
             parent=SpanContext(trace, parent_id, False, _SAMPLED) if parent_id else None,
             resource=resource_of((call.caller if is_client else None) or call.service),
             attributes=_attributes(call, call.id in origins),
-            kind=SpanKind.CLIENT if is_client else SpanKind.SERVER,
+            kind=_kind_of(call),
             status=Status(StatusCode.ERROR, call.reason) if call.phase else Status(),
             start_time=int(start_s * 1e9),
             end_time=int((start_s + _length_s(call)) * 1e9),
@@ -68,6 +69,12 @@ def spans_of(
         pending += [(child, above, start_s) for child in transaction.children.get(call.id, ())]
 
 
+def _kind_of(call: Call) -> SpanKind:
+    if call.is_caller_view:
+        return SpanKind.PRODUCER if call.operation.startswith("publish ") else SpanKind.CLIENT
+    return SpanKind.CONSUMER if is_work(call.operation) else SpanKind.SERVER
+
+
 def _id_of(call: Call) -> int | None:
     """Return None for the stand-in for a service that only reported an exception."""
     return int(call.id, 16) if call.id.isalnum() else None
@@ -80,7 +87,7 @@ def _length_s(call: Call) -> float:
 def _attributes(call: Call, is_origin: bool) -> dict[str, AttributeValue]:
     found: dict[str, AttributeValue | None] = {
         "server.address": call.service if call.is_caller_view else None,
-        "meshsleuth.link": call.link,
+        "meshsleuth.link": call.shown_link,
         "meshsleuth.phase": call.phase,
         "meshsleuth.origin": is_origin or None,
         "meshsleuth.faults": call.faults or None,
@@ -89,5 +96,5 @@ def _attributes(call: Call, is_origin: bool) -> dict[str, AttributeValue]:
     if protocol and call.operation not in (OTHER_OPERATION, NOT_FOUND_OPERATION):
         found |= protocol.span_attributes(call)
     if call.phase:
-        found["error.type"] = str(call.status) if (call.status or 0) >= 500 else call.phase
+        found["error.type"] = (call.phase == "exception" and call.error_code) or call.phase
     return {name: value for name, value in found.items() if value is not None}

@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from meshsleuth.contracts.records import DETACHED, Alias, Amendment, Call, Spans
+from meshsleuth.contracts.records import DETACHED, Alias, Amendment, Call, Sample, Spans
 from meshsleuth.diagnoser.ingest.changes import ChangeLog, Changes, Counted, Journal
 from meshsleuth.diagnoser.ingest.open_transactions import ROOM_FOR_FAILURES, OpenTransactions
 from meshsleuth.diagnoser.ingest.trace_merging import merge_siblings
@@ -63,6 +63,9 @@ class Assembler:
 
     def note_loss(self, cause: str, records: int, at_s: float) -> None:
         self._log.note_loss(cause, records, at_s)
+
+    def note_sample(self, sample: Sample) -> None:
+        self._log.note_sample(sample)
 
     def add(self, record: Part | Alias, now_s: float) -> None:
         if isinstance(record, Call):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from meshsleuth.contracts.records import Amendment
+from meshsleuth.contracts.records import Amendment, Sample
 from meshsleuth.diagnoser.counts.histograms import Measured, measure
 from meshsleuth.diagnoser.counts.tallies import (
     LOST,
+    QUEUE,
     Shape,
     Tally,
     add_measured,
@@ -52,6 +53,14 @@ class ChangeLog:
 
     def note_loss(self, cause: str, records: int, at_s: float) -> None:
         self.changes.tallies[int(at_s)][LOST, cause] += records
+
+    def note_sample(self, sample: Sample) -> None:
+        if sample.refused_connections:
+            self.note_loss("refused", sample.refused_connections, sample.at_s)
+        for queue, (published, consumed) in sample.queues.items():
+            tally = self.changes.tallies[int(sample.at_s)]
+            tally[QUEUE, sample.service, queue, "published"] += published
+            tally[QUEUE, sample.service, queue, "consumed"] += consumed
 
     def count(self, transaction: Assembled, sign: int = 1) -> None:
         when = int(transaction.at_s), sign

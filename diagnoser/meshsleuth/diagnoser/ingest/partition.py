@@ -195,8 +195,7 @@ class Partition:
                 record.at_s += shift_s
             if isinstance(record, Sample):
                 self._samples.append(record)
-                if record.refused_connections:
-                    self._assembler.note_loss("refused", record.refused_connections, record.at_s)
+                self._assembler.note_sample(record)
             else:
                 self._assembler.add(record, self._clock_s)
         return batch.boot

@@ -53,7 +53,7 @@ class Diagnosis:
         question, tally = evidence.question, evidence.tally
         blind_spots = blind_spots or BlindSpots()
         status, summary = assess(tally, question, self._listed, self._culprits, blind_spots)
-        inferred, carried = tally[LINK, "inferred"], tally[LINK, "header"]
+        inferred, certain = tally[LINK, "inferred"], tally[LINK, "header"] + tally[LINK, "observed"]
         return Ranking(
             status=status,
             summary=summary,
@@ -69,7 +69,7 @@ class Diagnosis:
                 unreadable_batches=tally[LOST, "unreadable"],
                 skipped_checks=tally.skipped_checks(),
                 unattached_exceptions=tally[LOST, "unattached"],
-                inferred_link_share=inferred / (inferred + carried) if inferred else 0.0,
+                inferred_link_share=inferred / (inferred + certain) if inferred else 0.0,
                 silent_services=list(blind_spots.silent_services),
                 ingest_lag_s=round(blind_spots.lag_s, 1),
                 redis_problem=blind_spots.redis_problem,

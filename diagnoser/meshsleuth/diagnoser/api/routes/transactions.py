@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from meshsleuth.common.web.models import Input, Page
 from meshsleuth.common.web.problems import ProblemError
 from meshsleuth.common.web.routing import Route
-from meshsleuth.contracts.records import REPORTED, Call, Link, Phase
+from meshsleuth.contracts.records import REPORTED, UNAWAITED, Call, Phase, ShownLink
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.api.window_query import WindowQuery
@@ -26,13 +26,15 @@ type Verdict = Literal["pass", "fail", "incomplete"]
 class CallView(BaseModel):
     id: str
     parent: str | None
-    link: Link
+    link: ShownLink
     reported: bool = Field(description="It comes from a span, and not from a sidecar.")
     service: str
     operation: str
     caller: str | None
-    protocol: str | None = Field(description="Such as http, grpc or tcp. Null if it is not known.")
+    protocol: str | None = Field(description="Such as http or postgres. Null if it is not known.")
     error_code: str | None = Field(description="The protocol's own. A 404 has one, and passes.")
+    instance: str | None = Field(description="The callee's container, or else its sidecar.")
+    statement: str | None = Field(description="Its SQL, with no literal.")
     status: int | None
     grpc_status: int | None
     offset_ms: float | None = Field(description="From the start of its parent.")
@@ -85,6 +87,16 @@ def _rounded(milliseconds: float | None) -> float | None:
     return None if milliseconds is None else round(milliseconds, 3)
 
 
+def _offset_ms(transaction: Assembled, call: Call) -> float | None:
+    offset_ms = transaction.as_its_caller_saw(call).offset_ms
+    parent = transaction.calls.get(call.parent or "")
+    if offset_ms is not None or not (parent and call.flags & UNAWAITED):
+        return offset_ms
+    # No one sidecar saw both a message's publishing and its work.
+    between_ends_ms = (call.at_s - parent.at_s) * 1000
+    return max(0.0, between_ends_ms - (call.duration_ms or 0) + (parent.duration_ms or 0))
+
+
 def _view(stored: Transaction, renames: Renames) -> TransactionView:
     transaction = renames.assemble(stored)
     origins = {call.id for call in origins_of(transaction)}
@@ -95,16 +107,18 @@ def _view(stored: Transaction, renames: Renames) -> TransactionView:
             CallView(
                 id=call.id,
                 parent=call.parent,
-                link=call.link,
+                link=call.shown_link,
                 reported=bool(call.flags & REPORTED),
                 service=call.service,
                 operation=call.operation,
                 caller=call.caller,
                 protocol=call.protocol,
                 error_code=call.error_code,
+                instance=call.instance,
+                statement=call.statement,
                 status=call.status,
                 grpc_status=call.grpc_status,
-                offset_ms=_rounded(transaction.as_its_caller_saw(call).offset_ms),
+                offset_ms=_rounded(_offset_ms(transaction, call)),
                 duration_ms=_rounded(call.duration_ms),
                 caller_duration_ms=_rounded(caller_view.duration_ms if caller_view else None),
                 own_ms=_rounded(transaction.own_ms(call)),

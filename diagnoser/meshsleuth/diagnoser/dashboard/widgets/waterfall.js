@@ -24,8 +24,8 @@ function placed(calls) {
   return [...rows.values()];
 }
 
-function statusOf({ status, grpc_status: grpc }) {
-  return grpc ? `gRPC ${grpc}` : (status ?? "");
+function statusOf({ status, grpc_status: grpc, error_code: code }) {
+  return grpc ? `gRPC ${grpc}` : (status ?? code ?? "");
 }
 
 function row({ call, start, length, depth }, total, suspect) {
@@ -39,7 +39,7 @@ function row({ call, start, length, depth }, total, suspect) {
     h(
       "div.who",
       h("span.mark", failed && icon("bad"), h("span.unseen", `Level ${depth + 1}.`)),
-      h("span", h("a", { href: linkTo("service", { service: call.service }) }, call.service), " ", h("code", call.operation), " ", call.link === "inferred" && tag(...INFERRED), call.reported && tag(...REPORTED), isSuspect && tag("suspect")),
+      h("span", h("a", { href: linkTo("service", { service: call.service }) }, call.service), " ", h("code", { title: call.statement }, call.operation), " ", call.link === "inferred" && tag(...INFERRED), call.reported && tag(...REPORTED), isSuspect && tag("suspect")),
     ),
     h("span.code", statusOf(call)),
     h("div.track", { title }, h("span.span", { style })),
@@ -50,6 +50,7 @@ function row({ call, start, length, depth }, total, suspect) {
         failed && (call.origin ? badge("bad", `${phaseOf(call)}: the failure starts here`) : h("span.muted", `${phaseOf(call)}${call.reason ? ":" : ""}`)),
         call.faults.length > 0 && badge("fault", "Injected fault"),
         h("span", { class: !call.origin && "muted" }, call.reason),
+        call.origin && call.statement && h("code", call.statement),
       ),
   );
 }

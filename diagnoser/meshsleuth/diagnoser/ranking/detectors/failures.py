@@ -172,6 +172,7 @@ class _Ledger:
             + self._share_of_all(started)
             + self._overlap()
             + (f" Latest reason: {reason.removesuffix('.')}." if reason else "")
+            + (_statement_and_caller(own[0]) if own else "")
         )
 
     def _traced_failures(
@@ -203,6 +204,19 @@ class _Ledger:
         if failed == 1:
             return " Only one transaction failed, but in several places."
         return f" Some of the {failed:,} failed transactions failed in several places."
+
+
+def _statement_and_caller(case: SampledFailure) -> str:
+    """A database's error is mostly a bug in the code that called it."""
+    origin = case.origin
+    protocol = PROTOCOLS.get(origin.protocol or "")
+    if not protocol or protocol.carries_headers or protocol.is_opaque or is_work(origin.operation):
+        return ""
+    parent = case.transaction.calls.get(origin.parent or "")
+    caller = name_of((parent.service, parent.operation)) if parent else origin.caller
+    return (f" Called by {caller}." if caller else "") + (
+        f" Statement: {origin.statement}" if origin.statement else ""
+    )
 
 
 def _is_among(cases: Sequence[SampledFailure]) -> Callable[[Assembled], bool]:
