@@ -9,6 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from meshsleuth.common.percentages import percent
+from meshsleuth.contracts.protocols.base import is_work
+from meshsleuth.contracts.protocols.registry import PROTOCOLS
 from meshsleuth.diagnoser.counts.likelihood import rise_ratio
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.attribution.absorbed_failures import by_absorbed_failure
