@@ -221,7 +221,7 @@ class Monitor:
 
     def end_work(self, work: OpenCall, refusal: str | None = None) -> None:
         self.works.begin(work, work.progressed)
-        work.error = refusal
+        work.error = refusal or work.error
         self.answered(work, at=work.progressed)
 
     def end_quiet_works(self) -> None:

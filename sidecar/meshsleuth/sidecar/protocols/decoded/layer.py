@@ -4,7 +4,6 @@ The decoder says which exchange each part of the stream belongs to. `calls` keep
 and `messages` follows what a broker carries. If the decoder fails, the byte relay takes its place.
 """
 
-import struct
 from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
@@ -172,7 +171,7 @@ class DecoderLayer(DuplexLayer):
                 try:
                     faulted.rejection = decoder.reject(exchange, request)
                     return True
-                except (UndecodableError, IndexError, struct.error):
+                except UndecodableError:
                     pass
             case None:
                 if effects and not exchange.has_reply:
@@ -278,17 +277,18 @@ class DecoderLayer(DuplexLayer):
         yield from self._flush(self.client)
         begin = partial(self._messages.begin_works, deliveries, self.decoder)
         works: list[OpenCall] = yield Wait(self.server, begin)
-        for work, delivery in zip(works, deliveries, strict=True):
-            if not (effects := (yield from self.draw_faults(work, self.server))):
-                continue
-            yield from self.delay_or_hold(effects, self.server)
-            work.progressed = self.monitor.clock()
-            if isinstance(effects.ending, Reset):
-                self.monitor.unanswered(work, INJECTED_RESET)
-                yield from self.reset(INJECTED_RESET)
-                return False
-            if isinstance(effects.response_change(work.progressed), LoseReply) and delivery.tag:
-                self._lost_acks[delivery.tag] = effects
+        with self.monitor.works.held_back(works, self.monitor.clock):
+            for work, delivery in zip(works, deliveries, strict=True):
+                if not (effects := (yield from self.draw_faults(work, self.server))):
+                    continue
+                yield from self.delay_or_hold(effects, self.server)
+                if isinstance(effects.ending, Reset):
+                    self.monitor.unanswered(work, INJECTED_RESET)
+                    yield from self.reset(INJECTED_RESET)
+                    return False
+                change = effects.response_change(self.monitor.clock())
+                if isinstance(change, LoseReply) and delivery.tag:
+                    self._lost_acks[delivery.tag] = effects
         return True
 
     def _stop_decoding(self, part: Part) -> None:
