@@ -12,8 +12,8 @@ from meshsleuth.contracts.records import Call
 
 _OPERATION = re.compile(r"tcp +(\d{1,5})", re.IGNORECASE)
 _TLS_RECORD_TYPES = (b"\x15\x03", b"\x17\x03")
-_MAX_GOODBYE_BYTES = 8
-"""SMTP's QUIT has 6 bytes."""
+_MAX_GOODBYE_BYTES = 12
+"""SMTP's QUIT has 6 bytes, and MySQL's has 12 on a compressed connection."""
 _MAX_TLS_GOODBYE_BYTES = 64
 """Room for such a goodbye and a close_notify alert, each with a record's overhead."""
 
