@@ -7,17 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshsleuth.campaigns.plans.proposals import Proposal, Value, proposals_for
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.project import COMPOSE_PROJECT, COMPOSE_SERVICE
-from meshsleuth.contracts.api.services import Edge, Service, Services, Topology
-from meshsleuth.contracts.faults.abort import Abort
-from meshsleuth.contracts.protocols.registry import PROTOCOLS
+from meshsleuth.contracts.api.services import Edge, Services, Topology
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.containers import Containers
 
 _PUBLISHED = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1):(\d+)->\d+/tcp")
 _CURL_LOOP = 'while :; do for url; do curl -s -o /dev/null -m 5 "$url"; done; sleep 0.05; done'
 _MOST_PATHS = 10
+_PLAIN_WORD = re.compile(r"[a-z0-9_]+")
+_STOP = Proposal("is stopped", [{"injector": "docker", "kind": "stop"}])
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,6 @@ def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
     if not inner:
         raise UserError("The diagnoser knows no service yet. Run `meshsleuth attach` first.")
     host = options.host or _published_url(stack, entry_edges[0].callee if entry_edges else None)
-    streams = [service.name for service in inner if _cannot_be_aborted(service)]
-    groups = [
-        ("answers slowly", "kind: delay, delay: 100ms", [service.name for service in inner]),
-        ("answers 503", "kind: abort", [s.name for s in inner if s.name not in streams]),
-        ("resets connections", "kind: reset", streams),
-    ]
     lines = [
         "# `meshsleuth campaign validate FILE` checks this plan, and `campaign run FILE` runs it.",
         *([] if called else ["# No call between services was seen, so it tries them all."]),
@@ -60,10 +55,10 @@ def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
         "collect: [meshsleuth]",
         "experiments:",
     ]
-    for name, fault, names in groups:
-        lines += _experiment(name, f"injector: mesh, {fault}", names)
+    for proposal, names in proposals_for(inner):
+        lines += _experiment(proposal, names)
     in_docker = [service.name for service in inner if service.containers]
-    if stopping := _experiment("is stopped", "injector: docker, kind: stop", in_docker):
+    if stopping := _experiment(_STOP, in_docker):
         lines.append("# A stopped container loses what it keeps in memory. If it may, add this:")
         lines += (f"#{line}" for line in stopping)
     return "\n".join(lines) + "\n"
@@ -74,17 +69,23 @@ def _yaml(value: object) -> str:
     return json.dumps(value).replace("$$", "$$$$").replace("${", "$${")
 
 
-def _experiment(name: str, fault: str, services: list[str]) -> list[str]:
+def _experiment(proposal: Proposal, services: list[str]) -> list[str]:
     if not services:
         return []
-    matrix = f"    matrix: {{service: {_yaml(services)}}}"
-    return [f"  - name: {name}", matrix, f"    faults: [{{{fault}}}]"]
+    name = proposal.name if proposal.name.replace(" ", "").isalnum() else _yaml(proposal.name)
+    return [
+        f"  - name: {name}" + (f"  # {proposal.note}" if proposal.note else ""),
+        f"    matrix: {{service: {_yaml(services)}}}",
+        f"    faults: [{', '.join(map(_fault, proposal.faults))}]",
+    ]
 
 
-def _cannot_be_aborted(service: Service) -> bool:
-    names = {name for operation in service.operations for name in operation.protocols}
-    known = [PROTOCOLS[name] for name in names if name in PROTOCOLS]
-    return bool(known) and all(map(Abort().unsupported_field, known))
+def _fault(keys: dict[str, Value]) -> str:
+    pairs = (
+        f"{key}: {value if _PLAIN_WORD.fullmatch(str(value)) else _yaml(value)}"
+        for key, value in ({"injector": "mesh"} | keys).items()
+    )
+    return f"{{{', '.join(pairs)}}}"
 
 
 def _workload(options: ScaffoldOptions, host: str | None, entry_edges: list[Edge]) -> list[str]:

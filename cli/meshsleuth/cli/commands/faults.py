@@ -43,8 +43,9 @@ def _with_parameter_flags[Command: Callable[..., None]](command: Command) -> Com
     choice = kind.replace(annotation=Annotated[Literal[*KINDS], typer.Argument(metavar="KIND")])
     command.__signature__ = inspect.Signature([choice, *others, *flags])  # type: ignore[attr-defined]
     del command.__annotations__["kind"]
+    width = max(map(len, KINDS)) + 2
     kinds = (
-        f"  {name:10}{inspect.getdoc(one) or ''}".split("\n")[0] for name, one in KINDS.items()
+        f"  {name:{width}}{inspect.getdoc(one) or ''}".split("\n")[0] for name, one in KINDS.items()
     )
     command.__doc__ = f"{inspect.getdoc(command)}\n\n\b\nKIND is one of:\n{'\n'.join(kinds)}"
     return command
