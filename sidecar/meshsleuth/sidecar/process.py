@@ -43,6 +43,8 @@ from meshsleuth.sidecar.metrics.sampler import Sampler
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.otlp.sink import start_sink
+from meshsleuth.sidecar.peers.dns_packets import read_events
+from meshsleuth.sidecar.peers.failed_lookups import FailedLookups
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy, read_config
 from meshsleuth.sidecar.protocols.selection import LayerSelector
@@ -63,7 +65,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 """Ten times the default of Python 3.13."""
 
 
-def run(settings: Settings, attacher: AttacherLink | None = None) -> None:
+def run(
+    settings: Settings,
+    attacher: AttacherLink | None = None,
+    dns_socket: socket.socket | None = None,
+) -> None:
     if settings.transparent and not attacher and os.getegid() != OWN_GROUP:
         raise UserError(
             "--transparent redirects all TCP in this network namespace but its own, which it "
@@ -75,13 +81,18 @@ def run(settings: Settings, attacher: AttacherLink | None = None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10240, hard))
 
     async def serve() -> None:
-        await Sidecar(settings, attacher).serve()
+        await Sidecar(settings, attacher, dns_socket).serve()
 
     uvloop.run(serve())
 
 
 class Sidecar:
-    def __init__(self, settings: Settings, attacher: AttacherLink | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        attacher: AttacherLink | None,
+        dns_socket: socket.socket | None = None,
+    ) -> None:
         self._settings = settings
         self._attacher = attacher
         self._status = Status(str(settings.config) if settings.config else None)
@@ -104,7 +115,9 @@ class Sidecar:
             settings.service,
             self._policies,
             linker,
-            Recorder(self._outbox, self._traffic),
+            Recorder(
+                self._outbox, self._traffic, _watch_lookups(dns_socket) if dns_socket else None
+            ),
             ExportReader(self._reports.take, self._sampler.add_own),
             faults,
             time.monotonic,
@@ -303,6 +316,12 @@ class Sidecar:
         await self._jvms.confirm_rules()
         release = self._interceptor.redirects.release if self._interceptor else None
         await drain_connections(self._engine, self._monitor, release)
+
+
+def _watch_lookups(dns_socket: socket.socket) -> FailedLookups:
+    lookups = FailedLookups(partial(read_events, dns_socket), time.monotonic)
+    asyncio.get_running_loop().add_reader(dns_socket, lookups.catch_up)
+    return lookups
 
 
 def _first_heartbeat(settings: Settings) -> Heartbeat:

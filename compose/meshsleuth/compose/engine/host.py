@@ -20,6 +20,7 @@ _ATTACHER_CAPABILITIES = [
 _LAUNCHER_CAPABILITIES = [
     "SYS_ADMIN",  # To enter a network namespace.
     "NET_ADMIN",  # The one that a sidecar keeps, for its nftables table.
+    "NET_RAW",  # To open the socket on which a sidecar sees failed DNS lookups.
     *("SETUID", "SETGID", "SETPCAP"),  # To give up all the others.
     "KILL",  # To stop its sidecars, which run as another user.
     "DAC_OVERRIDE",  # Under userns-remap, the shared volume belongs to another root.

@@ -16,6 +16,7 @@ from meshsleuth.sidecar import process
 from meshsleuth.sidecar.control.attacher_link import AttacherLink
 from meshsleuth.sidecar.interception.firewalls import open_legacy_table_lists
 from meshsleuth.sidecar.launcher.privileges import keep_only_net_admin, set_process_name
+from meshsleuth.sidecar.peers.dns_packets import open_dns_socket
 from meshsleuth.sidecar.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def _run(launch: Launch, descriptors: Descriptors) -> int:
     link = AttacherLink(socket.socket(fileno=descriptors.control), descriptors.container)
     config = Path(launch.config) if launch.config else None
     try:
-        _enter(descriptors.network, launch.group)
+        dns_socket = _enter(descriptors.network, launch.group)
         gc.enable()
         settings = Settings(
             launch.service,
@@ -55,7 +56,7 @@ def _run(launch: Launch, descriptors: Descriptors) -> int:
             transparent=True,
             container=launch.container,
         )
-        process.run(settings, link)
+        process.run(settings, link, dns_socket)
     except UserError as error:
         link.report(Status(launch.config, str(error), failed=True))
         return 2
@@ -66,17 +67,20 @@ def _run(launch: Launch, descriptors: Descriptors) -> int:
     return 0
 
 
-def _enter(network: int, group: int) -> None:
+def _enter(network: int, group: int) -> socket.socket | None:
+    """Return the socket that shows DNS lookups, which cannot be opened later."""
     try:
         os.setns(network, os.CLONE_NEWNET)
         os.close(network)
         open_legacy_table_lists()
+        dns_socket = open_dns_socket()
         set_process_name("sidecar")
         keep_only_net_admin(group)
     except OSError as error:
         raise UserError(
             f"Cannot enter the container's network: {error.strerror}. Try `meshsleuth doctor`."
         ) from None
+    return dns_socket
 
 
 def _close_all_but(kept: Collection[int]) -> None:

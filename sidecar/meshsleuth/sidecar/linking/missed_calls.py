@@ -3,11 +3,13 @@
 A stopped container's name no longer resolves, and a closed port refuses by itself. Either way its
 callers fail with no connection for a sidecar to see. So we learn which services each operation
 usually calls. If one is down and a request did not call it, that call is recorded as failed.
+A service that was down from the start was never called, and is known by the lookup of its name.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from meshsleuth.contracts.protocols.base import CONNECT
 from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
@@ -21,6 +23,23 @@ _MIN_REQUESTS_TO_MISS = 3
 """A judgement: with fewer, a call that was seen once would pass for one that is always made."""
 _ENOUGH_REQUESTS = 20
 """So many give a share to about 0.1. Up to then even a doubtful request is better than none."""
+
+
+class MissedCall(NamedTuple):
+    service: str
+    operation: str
+    protocol: str | None
+    cause: str
+
+
+def stopped_service(host: str, roster: Roster) -> MissedCall | None:
+    """Return the call that was meant, if this name is of a container that has stopped."""
+    containers, host = roster.directory.containers, host.lower()
+    named = [one for one in containers if host in (one.service.lower(), one.name.lower())]
+    ended = [one for one in named if one.fate]
+    if not ended or any(one.state == "running" for one in named):
+        return None
+    return MissedCall(ended[-1].service, CONNECT, None, f"its container {ended[-1].fate}")
 
 
 def note_callee(call: OpenCall) -> None:
@@ -48,15 +67,13 @@ class MissedCalls:
         if call.failed and call.link == "inferred":
             self._guessed_call_failed_at = call.ended or call.started
 
-    def missed_calls(self, request: OpenCall, roster: Roster) -> list[tuple[Callee, str]]:
-        """Return the calls that an outage kept this request from making, each with the cause."""
+    def missed_calls(self, request: OpenCall, roster: Roster) -> list[MissedCall]:
+        """Return the calls that an outage kept this request from making."""
         missed = self._learn_or_infer(request, request.failed, roster)
         request.linking.callees = None  # The linker remembers the request for a while.
         return missed
 
-    def _learn_or_infer(
-        self, request: OpenCall, failed: bool, roster: Roster
-    ) -> list[tuple[Callee, str]]:
+    def _learn_or_infer(self, request: OpenCall, failed: bool, roster: Roster) -> list[MissedCall]:
         refused = not failed and (request.status or 200) >= 400
         if refused or request.linking.child_failed:
             return []
@@ -71,9 +88,7 @@ class MissedCalls:
             self._calls[request.operation].update((request.linking.callees or {}).values())
         return missed
 
-    def _outages(
-        self, request: OpenCall, failed: bool, roster: Roster
-    ) -> Iterator[tuple[Callee, str]]:
+    def _outages(self, request: OpenCall, failed: bool, roster: Roster) -> Iterator[MissedCall]:
         seen = self._requests[request.operation]
         if not failed and seen < _MIN_REQUESTS_TO_MISS:
             return
@@ -85,4 +100,4 @@ class MissedCalls:
             callee = calls.most_common(1)[0][0]
             usual = calls.total() >= seen * (_USUAL_SHARE if failed else _HABITUAL_SHARE)
             if usual and (cause := roster.outage(callee.service, callee.port)):
-                yield callee, cause
+                yield MissedCall(callee.service, callee.operation, callee.protocol, cause)

@@ -3,10 +3,11 @@
 from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.protocols import grpc, http
 from meshsleuth.contracts.records import CALLER_VIEW, OBSERVED, PAIRED, WAITED, Alias, Call
-from meshsleuth.sidecar.calls.open_call import Callee, OpenCall
-from meshsleuth.sidecar.linking.missed_calls import MissedCalls
+from meshsleuth.sidecar.calls.open_call import OpenCall
+from meshsleuth.sidecar.linking.missed_calls import MissedCall, MissedCalls, stopped_service
 from meshsleuth.sidecar.linking.propagation import INHERITED_FLAGS
 from meshsleuth.sidecar.linking.trace_headers import new_call_id, traceparent_parts
+from meshsleuth.sidecar.peers.failed_lookups import FailedLookups, reason_with
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
@@ -14,7 +15,10 @@ from meshsleuth.sidecar.verdicts.failure import Failure
 
 
 class Recorder:
-    def __init__(self, outbox: Outbox, traffic: TrafficCounts) -> None:
+    def __init__(
+        self, outbox: Outbox, traffic: TrafficCounts, lookups: FailedLookups | None = None
+    ) -> None:
+        self._lookups = lookups
         self._outbox = outbox
         self._traffic = traffic
         self.queues = traffic.queues
@@ -34,9 +38,8 @@ class Recorder:
         if parent:
             self._missed_calls.note_call(call, parent)
             parent.children += not call.protocol.carries_headers
-        elif call.route.inbound and roster.directory.containers:
-            for callee, cause in self._missed_calls.missed_calls(call, roster):
-                self._record_missed(call, callee, cause)
+        elif call.route.inbound:
+            failure = self._account_for_unmade_calls(call, failure, roster)
         if call.flags & PAIRED and not call.protocol.carries_headers:
             # No header ties this view to the caller's, so only the caller's counts, unless this
             # one is needed as the entry of the calls that it caused.
@@ -90,11 +93,30 @@ class Recorder:
             record.reason = redact(record.reason)
         self._outbox.add(record.trace, record)
 
-    def _record_missed(self, request: OpenCall, callee: Callee, cause: str) -> None:
+    def _account_for_unmade_calls(
+        self, request: OpenCall, failure: Failure | None, roster: Roster
+    ) -> Failure | None:
+        """Record the calls that an outage prevented, or add an unresolved name to the failure."""
+        in_stack = roster.directory.containers
+        missed = self._missed_calls.missed_calls(request, roster) if in_stack else []
+        if self._lookups and not missed:
+            if failure and (names := self._lookups.names_for_failure(request)):
+                stopped = {name: stopped_service(name, roster) for name in names}
+                if unknown := [name for name in names if not stopped[name]]:
+                    failure = failure._replace(reason=reason_with(unknown, failure.reason))
+                elif not request.linking.child_failed:
+                    missed = [call for call in stopped.values() if call]
+            elif not failure and (request.status or 200) < 400:
+                self._lookups.note_pass(request)
+        for call in missed:
+            self._record_missed(request, call)
+        return failure
+
+    def _record_missed(self, request: OpenCall, missed: MissedCall) -> None:
         assert request.ended is not None
         request.children += 1
         if not request.is_health_check:
-            self._traffic.count(callee.service, True, None)
+            self._traffic.count(missed.service, True, None)
         record = Call(
             trace=request.trace,
             root=request.root,
@@ -102,13 +124,13 @@ class Recorder:
             parent=request.id,
             link="inferred",
             flags=CALLER_VIEW | request.flags & INHERITED_FLAGS,
-            service=callee.service,
-            operation=callee.operation,
+            service=missed.service,
+            operation=missed.operation,
             caller=request.route.service,
             at_s=request.ended,
             duration_ms=None,
             phase="no_response",
-            reason=cause,
-            protocol=callee.protocol,
+            reason=missed.cause,
+            protocol=missed.protocol,
         )
         self.send(record)
