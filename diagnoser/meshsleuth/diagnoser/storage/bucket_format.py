@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import msgspec
 
-from meshsleuth.diagnoser.counts.tallies import ROW, Tally, add_counts
+from meshsleuth.diagnoser.counts.tallies import ROW, Operation, Tally, add_counts
 
 MAX_ROWS: Final = 1000
 """Distinct matrix rows in one partition's bucket. Counts and Ochiai do not depend on rows."""
@@ -17,6 +17,8 @@ MAX_ROWS: Final = 1000
 _encode = msgspec.msgpack.Encoder().encode
 _decode_parts = msgspec.msgpack.Decoder(tuple[int, int, bytes, bytes, bytes]).decode
 _decode_counts = msgspec.msgpack.Decoder(dict[Any, int]).decode
+# With no type, msgspec makes a list of a key's array that has over 16 items, and then refuses it.
+_decode_rows = msgspec.msgpack.Decoder(dict[tuple[str, str, tuple[Operation, ...]], int]).decode
 _decode_histograms = msgspec.msgpack.Decoder(dict[Any, dict[Any, int]]).decode
 
 
@@ -39,7 +41,7 @@ def add_up(buckets: Iterable[bytes], *, rows: bool = True, histograms: bool = Tr
         _, _, counts_part, rows_part, histograms_part = _decode_parts(bucket)
         add_counts(total, _decode_counts(zlib.decompress(counts_part)))
         if rows:
-            add_counts(total, _decode_counts(zlib.decompress(rows_part)))
+            add_counts(total, _decode_rows(zlib.decompress(rows_part)))
         found = _decode_histograms(zlib.decompress(histograms_part)) if histograms else {}
         if total.histograms:
             for series, values in found.items():
@@ -51,4 +53,4 @@ def add_up(buckets: Iterable[bytes], *, rows: bool = True, histograms: bool = Tr
 
 def add_rows(total: Tally, buckets: Iterable[bytes]) -> None:
     for bucket in buckets:
-        add_counts(total, _decode_counts(zlib.decompress(_decode_parts(bucket)[3])))
+        add_counts(total, _decode_rows(zlib.decompress(_decode_parts(bucket)[3])))

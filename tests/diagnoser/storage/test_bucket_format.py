@@ -1,0 +1,16 @@
+from meshsleuth.diagnoser.counts.histograms import MAX_PATH, PATH
+from meshsleuth.diagnoser.counts.tallies import ROW, Tally
+from meshsleuth.diagnoser.storage import bucket_format
+
+
+def test_a_transaction_with_many_operations_is_read_back():
+    operations = tuple(("db", f"SELECT table{number}") for number in range(300))
+    tally = Tally()
+    tally[ROW, "passed", operations] = 3
+    tally.histograms[PATH, "web", "GET /", None] = {operations[:MAX_PATH]: 3}
+    bucket = bucket_format.pack(tally, 0, 0)
+
+    found, rows = bucket_format.add_up([bucket]), Tally()
+    bucket_format.add_rows(rows, [bucket])
+
+    assert (found, found.histograms, rows) == (tally, tally.histograms, tally)
