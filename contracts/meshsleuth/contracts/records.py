@@ -16,6 +16,9 @@ type ShownLink = Link | Literal["observed"]
 type SpanKind = Literal["internal", "server", "client", "producer", "consumer"]
 """In OTLP's order."""
 
+UNRESOLVED: Final = "cannot resolve"
+"""How the reason begins of a request that failed while a host name did not resolve."""
+
 # The bits of `Call.flags`.
 CALLER_VIEW: Final = 1
 """Seen by the caller's sidecar. Otherwise by the callee's."""

@@ -11,6 +11,7 @@ from meshsleuth.contracts.records import (
     OVERDUE,
     PAIRED,
     UNAWAITED,
+    UNRESOLVED,
     Amendment,
     Call,
     Spans,
@@ -165,6 +166,7 @@ def _with_missing_response(callee_view: Call, caller_view: Call) -> Call:
     """The callee judges the response, but only the caller knows whether one arrived."""
     # Of two accounts, the callee's is nearer to the cause: a refusal reaches the caller as a reset.
     nearer = callee_view.phase == "no_response" and not caller_view.flags & ABANDONED
+    nearer |= (callee_view.reason or "").startswith(UNRESOLVED)
     return msgspec.structs.replace(
         callee_view,
         phase="no_response",
