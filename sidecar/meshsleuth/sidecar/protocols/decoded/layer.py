@@ -98,6 +98,8 @@ class DecoderLayer(DuplexLayer):
         yield SendData(to, data)
 
     def from_client(self, data: bytes) -> Commands:
+        if self._ignores_client:
+            return
         if not self.route.inbound and self.monitor.owners.is_due(self.route):
             yield from self.find_owners()
         decoder, reader, calls = self.decoder, self._requests, self._calls
@@ -128,7 +130,7 @@ class DecoderLayer(DuplexLayer):
             if part.then:
                 self._stop_decoding(part)
         yield from self._flush(self.server)
-        if reader.has_stopped and reader is self._requests:
+        if reader.has_stopped and reader is self._requests and not self._ignores_client:
             yield from self._fall_back_to_relay()
 
     def _watch_for_faults(self, exchange: Exchange) -> None:
