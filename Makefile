@@ -1,8 +1,9 @@
 BIN := .venv/bin
-TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/servers/bin:$(CURDIR)/.tools/telemetry/bin:/usr/sbin"
+TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/servers/bin:$(CURDIR)/.tools/telemetry/bin:$(CURDIR)/.tools/databases/bin:/usr/sbin"
 BENCHMARKS := http_cost slow_reader time_to_rank demo_faults protocol_cost attach_time hotrod \
 	aging_builds blast_radius mutants fault_pairs campaign_overhead java_overhead dashboard_cost \
-	stack_memory coverage_time last_bytes footprint long_ranking more_traffic soak
+	stack_memory coverage_time last_bytes footprint long_ranking more_traffic soak \
+	database_cost database_links live_incidents
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.12 --generate-hashes --no-header
 
 # Tests mostly wait, so two workers nearly halve the time.
@@ -25,7 +26,7 @@ lint: .venv/.installed ## Check style, types and the layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed servers ## Run the benchmarks, which also need wrk and traefik
+bench: .venv/.installed servers ## Run the benchmarks, which also need wrk, traefik and pgbouncer
 	for name in $(BENCHMARKS); do echo "== $$name"; $(TOOLS) python -m benchmarks.$$name || exit; done
 
 lock: .venv/.installed ## Rewrite the locks after a change to pyproject.toml

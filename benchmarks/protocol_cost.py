@@ -1,4 +1,4 @@
-"""CPU for a unary gRPC call and for a relayed Redis command, beside other proxies'.
+"""CPU for a unary gRPC call and for a Redis command, beside other proxies'.
 
 Also: a sidecar's memory while a gRPC reader stalls.
 """
@@ -79,7 +79,7 @@ def main() -> None:
         mesh.spawn("cache", [require("redis-server"), "--port", backend, "--bind", "127.0.0.1"])
         ports = {"traefik": proxies.traefik(mesh, backend, "tcp")}
         ports["sidecar"] = proxies.sidecar(mesh, backend)
-        compare("relay", mesh, ports, call_redis)
+        compare("Redis", mesh, ports, call_redis)
 
 
 if __name__ == "__main__":
