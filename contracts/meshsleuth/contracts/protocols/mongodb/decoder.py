@@ -3,8 +3,9 @@
 import re
 import struct
 from collections.abc import Collection
-from typing import NamedTuple, cast
+from typing import ClassVar, cast
 
+from meshsleuth.common.redaction import is_identifier
 from meshsleuth.contracts.protocols.base import (
     CONNECT,
     OTHER,
@@ -13,9 +14,9 @@ from meshsleuth.contracts.protocols.base import (
     SpanAttributes,
     UndecodableError,
 )
-from meshsleuth.contracts.protocols.error_messages import without_values
 from meshsleuth.contracts.protocols.mongodb import bson
 from meshsleuth.contracts.protocols.mongodb.bson import Element
+from meshsleuth.contracts.protocols.mongodb.errors import ERRORS, judge
 from meshsleuth.contracts.protocols.parts import ErrorName, Exchange, Part
 from meshsleuth.contracts.protocols.sql.statements import span_attributes
 from meshsleuth.contracts.records import Call
@@ -40,34 +41,21 @@ _COMMANDS = {
     )
 }
 _LOGINS = ("saslstart", "saslcontinue", "authenticate")
-_OPERATION = re.compile(r"([A-Za-z]{1,40})(?: +([\w$.*-]{1,200}))?")
-_CAUSED_BY_APPLICATIONS = frozenset(
+_OPERATION = re.compile(r"([A-Za-z]{1,40})(?: +([\w$.*{}-]{1,200}))?")
+_WRITES = frozenset(
     {
-        *(11000, 11001, 121),  # A duplicate key, and a document that fails validation.
-        *(26, 27, 48, 68),  # Set-up code drops what is not there, or makes what is.
-        *(112, 251),  # A conflict that is meant to be tried again, and the transaction after it.
+        *("insert", "update", "delete", "findAndModify", "bulkWrite", "commitTransaction"),
+        *("create", "drop", "createIndexes", "dropIndexes", "collMod", "dropDatabase"),
     }
 )
-
-
-class _ServerError(NamedTuple):
-    code: int
-    name: str
-    message: str
-    is_transient: bool = False
-
-
-_ERRORS: dict[ErrorName, _ServerError] = {
-    "unavailable": _ServerError(91, "ShutdownInProgress", "The server is shutting down", True),
-    "timeout": _ServerError(50, "MaxTimeMSExpired", "operation exceeded time limit"),
-    "read_only": _ServerError(10107, "NotWritablePrimary", "not primary", True),
-    "out_of_memory": _ServerError(146, "ExceededMemoryLimit", "Exceeded memory limit"),
-}
+_MAX_TAILING_CURSORS = 1000
+_EMPTY_BATCH = b"\4nextBatch\0\5\0\0\0\0"
+"""Only a tailing cursor stays open after one. It shows those that were opened before we came."""
 
 
 class _Command(Exchange):
     request_id = 0
-    may_be_rejected = False
+    may_be_rejected = starts_tailing = False
     session: dict[bytes, Element]
     """The fields that tie it to a transaction, or make it safe to retry."""
 
@@ -76,10 +64,14 @@ class Mongodb(Decoder):
     name = "mongodb"
     plural = "MongoDB commands"
     operation_hint = "a command and a collection ('find orders')"
-    errors = tuple(_ERRORS)
+    errors = tuple(ERRORS)
     login_errors = ()
 
+    _tailing_cursors: ClassVar[dict[bytes, None]] = {}
+    """Their `getMore` waits for new documents, on whichever connection of the pool it is sent."""
     _is_new = True
+    _last_session: dict[bytes, Element] | None = None
+    _topology_version: Element | None = None
 
     def __init__(self, port: int) -> None:
         super().__init__(port)
@@ -108,20 +100,29 @@ class Mongodb(Decoder):
         if not (head := _head_of(data, start)):
             return None
         length, request_id, _, opcode = _HEADER.unpack_from(head)
-        body = bson.elements_of(_body_of(head, opcode))
+        document = _body_of(head, opcode)
+        body = bson.elements_of(document)
         command = _Command(self._name(body))
-        self._is_new = False
-        # Drivers watch the server with hello, and a tailing cursor waits for new documents.
+        # A login takes several commands, and the first on the connection stands for them all.
+        command.is_tentative = command.operation == CONNECT and not self._is_new
         command.is_background = command.operation in ("hello", "endSessions")
-        command.blocks = b"maxAwaitTimeMS" in body or (b"getMore" in body and b"maxTimeMS" in body)
+        command.blocks, command.starts_tailing = self._blocks(body), _starts_tailing(body)
         command.has_reply = opcode != _MESSAGE or not head[16] & _MORE_TO_COME
-        command.request_id, command.in_transaction = request_id, b"autocommit" in body
-        command.in_transaction &= b"startTransaction" not in body
         command.session = {n: body[n] for n in (b"lsid", b"txnNumber", b"autocommit") if n in body}
-        command.may_be_rejected = opcode == _MESSAGE and command.has_reply
+        # A transaction belongs to a session, and sessions share the connections of a pool.
+        command.in_transaction = b"autocommit" in body and command.session == self._last_session
+        self._is_new, self._last_session, command.request_id = False, command.session, request_id
+        # What is unread of a long command may name a transaction, which its error would abort.
+        is_whole = int.from_bytes(document[:4], "little") <= len(document)
+        command.may_be_rejected = opcode == _MESSAGE and command.has_reply and is_whole
         if command.has_reply:
             self._unanswered[request_id] = command
         return Part(length, command)
+
+    def _blocks(self, body: dict[bytes, Element]) -> bool:
+        if cursor := body.get(b"getMore"):
+            return b"maxTimeMS" in body or cursor.value in self._tailing_cursors
+        return b"maxAwaitTimeMS" in body  # Drivers watch the server with such a hello.
 
     def _name(self, body: dict[bytes, Element]) -> str:
         if b"$query" in body:
@@ -132,6 +133,7 @@ class Mongodb(Decoder):
             return CONNECT
         target = body.get(b"collection" if name == "getMore" else word.encode())
         collection = target.text if target and name in _ON_A_COLLECTION else ""
+        collection = ".".join("{id}" if is_identifier(s) else s for s in collection.split("."))
         candidates = (f"{name} {collection}", name)
         return next(filter(_OPERATION.fullmatch, candidates), OTHER)
 
@@ -141,16 +143,44 @@ class Mongodb(Decoder):
         length, reply_id, answers, opcode = _HEADER.unpack_from(head)
         if (command := self._unanswered.pop(answers, None)) is None:
             return Part(length)  # A later reply of a stream.
-        if not command.injected_error:
-            _judge(command, _body_of(head, opcode))
-            return Part(length, command)
-        body = _refusal(command, _ERRORS[command.injected_error])
-        _judge(command, body)
-        return Part(length, command, replacement=_message(reply_id, answers, body))
+        if command.injected_error:
+            body = self._refusal(command, command.injected_error)
+            judge(command, bson.elements_of(body))
+            return Part(length, command, replacement=_message(reply_id, answers, body))
+        body = _body_of(head, opcode)
+        if b"errmsg\0" in body:
+            judge(command, bson.elements_of(body))
+        if command.operation == CONNECT and not command.is_tentative:
+            self._topology_version = bson.elements_of(body).get(b"topologyVersion")
+        elif command.starts_tailing or (not command.blocks and _EMPTY_BATCH in body[:64]):
+            self._note_tailing(bson.elements_of(body))
+        return Part(length, command)
+
+    def _note_tailing(self, reply: dict[bytes, Element]) -> None:
+        if b"cursor" in reply and (cursor := reply[b"cursor"].members.get(b"id")) and cursor.number:
+            self._tailing_cursors[cursor.value] = None
+            if len(self._tailing_cursors) > _MAX_TAILING_CURSORS:
+                del self._tailing_cursors[next(iter(self._tailing_cursors))]
+
+    def _refusal(self, command: _Command, injected: ErrorName) -> bytes:
+        error = ERRORS[injected]
+        reply: dict[bytes, bson.Value] = {b"ok": 0.0, b"errmsg": error.message}
+        reply |= {b"code": error.code, b"codeName": error.name}
+        if error.is_transient and self._topology_version:
+            # Without it a driver waits up to 10 s for news of a change that has not happened.
+            reply[b"topologyVersion"] = self._topology_version
+        if error.is_transient and b"txnNumber" in command.session:
+            is_amid = _is_amid_transaction(command)
+            label = "TransientTransactionError" if is_amid else "RetryableWriteError"
+            reply[b"errorLabels"] = [label]
+        return bson.encode(reply)
 
     def errors_for(self, exchange: Exchange) -> Collection[ErrorName]:
-        is_exempt = exchange.operation in (CONNECT, "hello", "abortTransaction")
-        return self.errors if cast(_Command, exchange).may_be_rejected and not is_exempt else ()
+        name = exchange.operation.partition(" ")[0]
+        is_exempt = name in (CONNECT, "hello", "abortTransaction")
+        if is_exempt or not cast(_Command, exchange).may_be_rejected:
+            return ()
+        return [error for error in self.errors if error != "read_only" or name in _WRITES]
 
     def reject(self, exchange: Exchange, request: bytes) -> Rejection:
         command, self.holds_back = cast(_Command, exchange), True
@@ -185,35 +215,14 @@ def _body_of(head: bytes, opcode: int) -> bytes:
     return head[at + 1 :]
 
 
-def _judge(command: Exchange, body: bytes) -> None:
-    if b"errmsg\0" not in body:
-        return
-    error = reply = bson.elements_of(body)
-    if b"writeErrors" in reply:
-        first = reply[b"writeErrors"].members.get(b"0")
-        error = first.members if first else {}
-    elif b"writeConcernError" in reply:
-        error = reply[b"writeConcernError"].members
-    if b"errmsg" not in error:
-        return
-    code = error[b"code"].number if b"code" in error else 0
-    command.error_code = f"{code:.0f}"
-    if code not in _CAUSED_BY_APPLICATIONS:
-        name = f" {error[b'codeName'].text}:" if b"codeName" in error else ""
-        command.failure = f"{command.error_code}{name} {without_values(error[b'errmsg'].text)}"
+def _starts_tailing(body: dict[bytes, Element]) -> bool:
+    if pipeline := body.get(b"pipeline"):
+        return b"\3$changeStream\0" in pipeline.value[:32]
+    return b"awaitData" in body and bool(body[b"awaitData"].number)
 
 
 def _is_amid_transaction(command: _Command) -> bool:
     return b"autocommit" in command.session and command.operation != "commitTransaction"
-
-
-def _refusal(command: _Command, error: _ServerError) -> bytes:
-    reply: dict[bytes, bson.Value] = {b"ok": 0.0, b"errmsg": error.message}
-    reply |= {b"code": error.code, b"codeName": error.name}
-    if error.is_transient and b"txnNumber" in command.session:
-        is_amid = _is_amid_transaction(command)
-        reply[b"errorLabels"] = ["TransientTransactionError" if is_amid else "RetryableWriteError"]
-    return bson.encode(reply)
 
 
 def _message(own_id: int, answers: int, body: bytes) -> bytes:
