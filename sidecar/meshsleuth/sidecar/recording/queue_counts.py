@@ -1,4 +1,7 @@
-"""Count the messages that are published to each queue of a broker, and those that are consumed."""
+"""Count the messages that are published to each queue of a broker, and those that are consumed.
+
+Queues with nothing but an id for a name are left out. They come and go with their consumers.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,6 +9,7 @@ from functools import lru_cache
 
 from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.protocols.base import OTHER
+from meshsleuth.contracts.protocols.messaging.work import UNNAMED
 from meshsleuth.contracts.protocols.parts import Bound, Fanout, Message, Published
 
 MAX_QUEUES = 200
@@ -27,30 +31,42 @@ class QueueCounts:
         if isinstance(fact, Fanout):
             if len(self._fanouts) < MAX_BINDINGS:
                 self._fanouts.add(exchange)
+        elif fact.is_removed and not fact.exchange:
+            self._forget_queue(broker, fact.queue)
+        elif fact.queue == UNNAMED:
+            pass
         elif self._room or (fact.is_removed and exchange in self._bindings):
             bindings = self._bindings[exchange]
             self._room += len(bindings)
             (bindings.discard if fact.is_removed else bindings.add)((fact.queue, fact.pattern))
             self._room -= len(bindings)
+            if not bindings:
+                del self._bindings[exchange]
+
+    def _forget_queue(self, broker: str, queue: str) -> None:
+        for (owner, exchange), bindings in list(self._bindings.items()):
+            for pattern in [p for bound, p in bindings if (owner, bound) == (broker, queue)]:
+                self.note_routing(broker, Bound(exchange, queue, pattern, is_removed=True))
 
     def published(self, broker: str, fact: Published) -> None:
         """A message to an exchange counts for the queues that we have seen being bound to it."""
         message, key = fact
-        if message.destination is None:
+        if message.destination is None or (key is None and message.destination == UNNAMED):
             return
         queues = {message.destination}
         if key is not None:
             exchange, words = (broker, message.destination), key.split(b".")
+            is_fanout = exchange in self._fanouts or message.destination == "amq.fanout"
             queues = {
                 queue
                 for queue, pattern in self._bindings.get(exchange, ())
-                if exchange in self._fanouts or _matches(pattern.split(b"."), words)
+                if is_fanout or _matches(pattern.split(b"."), words)
             }
         for queue in queues:
             self._of(broker, queue)[0] += message.records
 
     def consumed(self, broker: str, message: Message) -> None:
-        if message.destination is not None:
+        if message.destination is not None and message.destination != UNNAMED:
             self._of(broker, message.destination)[1] += message.records
 
     def _of(self, broker: str, queue: str) -> list[int]:

@@ -1,7 +1,7 @@
 """AMQP 0-9-1, as RabbitMQ speaks it: frames, the handshake, and closes. See also `amqp_channel`."""
 
+import re
 import struct
-from collections import defaultdict
 
 from meshsleuth.contracts.protocols.base import (
     CONNECT,
@@ -14,7 +14,7 @@ from meshsleuth.contracts.protocols.base import (
 )
 from meshsleuth.contracts.protocols.error_messages import without_values
 from meshsleuth.contracts.protocols.messaging import work
-from meshsleuth.contracts.protocols.messaging.amqp_channel import REQUESTS, Channel, is_probe
+from meshsleuth.contracts.protocols.messaging.amqp_channel import OPERATIONS, Channel, is_probe
 from meshsleuth.contracts.protocols.messaging.amqp_fields import ContentHeader, Fields, method_frame
 from meshsleuth.contracts.protocols.parts import Answered, ErrorName, Exchange, Fact, Part
 from meshsleuth.contracts.records import Call
@@ -22,8 +22,11 @@ from meshsleuth.contracts.records import Call
 _OPENINGS = (b"AMQP\0\0\x09\1", b"AMQP\1\1\0\x09")
 _FRAME = struct.Struct("!BHI").unpack_from
 _METHOD, _HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
-_OPEN_OK, _CLOSE, _CLOSE_OK, _CLOSE_CHANNEL = (10, 41), (10, 50), (10, 51), (20, 40)
-_OPERATIONS = {CONNECT, *(request.operation for request in REQUESTS.values())}
+_OPEN_OK, _CLOSE, _CLOSE_OK = (10, 41), (10, 50), (10, 51)
+_OPEN_CHANNEL, _CLOSE_CHANNEL, _CLOSE_CHANNEL_OK = (20, 10), (20, 40), (20, 41)
+_OPERATIONS = {CONNECT, *OPERATIONS.values()}
+_NAMED = re.compile(rb"(?:(?<=queue ')|(?<=exchange '))[^']+")
+_NAMED_EXCHANGE = re.compile(rb"exchange '([^']+)'")
 _NORMAL, _NOT_FOUND = 200, 404
 _MAX_CHANNELS = 2048
 """RabbitMQ's own limit."""
@@ -39,13 +42,14 @@ class Amqp(Decoder):
     operation_hint = "a queue or a task ('publish orders', 'task shop.send')"
     errors = tuple(_ERRORS)
 
-    _has_opened = False
+    _has_opened = _is_refused = False
     _login: Exchange | None = None
     _rejected: Exchange | None = None
 
     def __init__(self, port: int) -> None:
         super().__init__(port)
-        self._channels: dict[int, Channel] = defaultdict(Channel)
+        self._channels: dict[int, Channel] = {}
+        """Those that are open. The broker ignores what a client still sends on the others."""
 
     @staticmethod
     def parse_operation(text: str) -> str | None:
@@ -88,22 +92,42 @@ class Amqp(Decoder):
         payload, length = data[start + 7 : read_to], size + 8
         if kind == _HEARTBEAT:
             return Part(length)
+        channel = self._channels.get(number)
         if kind != _METHOD:
-            return self._read_content(self._channels[number], kind, payload, size, from_client)
+            return self._read_content(channel, kind, payload, size, from_client)
         fields = Fields(payload)
         method = fields.number(2), fields.number(2)
         if method in (_CLOSE, _CLOSE_CHANNEL):
-            return self._read_close(number, fields, length, from_client)
+            if not from_client:
+                return self._read_close(number, fields, length)
+            # Answers and errors may still be on their way, so the channels stay.
+            released = [fact for one in self._affected(number) for fact in one.release()]
+            return Part(length, facts=released)
         if not number:
             return self._read_connection_method(method, length, from_client)
-        channel = self._channels[number]
+        if method == _CLOSE_CHANNEL_OK and not from_client:
+            return Part(length, facts=self._close_channels(number))
+        if method == _OPEN_CHANNEL and from_client and not channel:
+            channel = self._channels[number] = Channel()
+        if not channel:
+            return Part(length)
         read = channel.read_client_method if from_client else channel.read_server_method
         return read(method, fields, length)
 
+    def _affected(self, number: int) -> list[Channel]:
+        """Channel 0 stands for the whole connection."""
+        return [channel for own, channel in self._channels.items() if number in (0, own)]
+
+    def _close_channels(self, number: int) -> list[Fact]:
+        facts = [fact for channel in self._affected(number) for fact in channel.close()]
+        self._channels = {own: one for own, one in self._channels.items() if number not in (0, own)}
+        return facts
+
     def _read_content(
-        self, channel: Channel, kind: int, payload: bytes, size: int, from_client: bool
+        self, channel: Channel | None, kind: int, payload: bytes, size: int, from_client: bool
     ) -> Part:
-        if not (content := channel.publishing if from_client else channel.delivering):
+        content = channel and (channel.publishing if from_client else channel.delivering)
+        if not (channel and content):
             return Part(size + 8)  # Its channel was closed under it.
         facts: list[Fact] = []
         if kind == _HEADER:
@@ -126,33 +150,45 @@ class Amqp(Decoder):
             and not from_client
             and method == (_OPEN_OK if rejected is login else _CLOSE_OK)
         ):
-            assert rejected.injected_error
-            code, text = _ERRORS[rejected.injected_error]
-            _judge(rejected, code, text)
-            return Part(length, rejected, replacement=_close_frame(code, text), then="close")
+            return self._close_with_error(rejected, length)
+        if self._is_refused and method == _CLOSE_OK:
+            return Part(length, replacement=_close_frame(_NORMAL, b"") if from_client else b"")
+        if method == _CLOSE_OK:
+            return Part(length, facts=() if from_client else self._close_channels(0))
         if login:
-            login.awaits_client = not from_client
+            login.awaits_client = not from_client and method != _OPEN_OK
         if method == _OPEN_OK:
             self._login = None
         return Part(length, login, method == _OPEN_OK)
 
-    def _read_close(self, number: int, fields: Fields, length: int, from_client: bool) -> Part:
+    def _read_close(self, number: int, fields: Fields, length: int) -> Part:
+        """The broker closes a channel, or the connection."""
         code, text = fields.number(2), fields.short_string()
-        cause = fields.number(2), fields.number(2)
-        numbers = [number] if number else list(self._channels)
-        closed = [self._channels.pop(one, Channel()) for one in numbers]
+        cause, channels = (fields.number(2), fields.number(2)), self._affected(number)
         failed: list[Exchange] = []
-        if not from_client and code != _NORMAL:
-            if number:
-                failed = list(filter(None, [closed[0].failed_call(cause)]))
-            else:
-                failed = [call for channel in closed for call in channel.open_calls()]
-                failed += [self._login] if self._login else []
+        if code != _NORMAL and number:
+            named = _NAMED_EXCHANGE.search(text)
+            exchange_name = work.name_of(named[1]) if named else None
+            failed += filter(None, (one.failed_call(cause, exchange_name) for one in channels))
+        elif code != _NORMAL:
+            failed += [call for channel in channels for call in channel.open_calls()]
+            failed += [self._login] if self._login else []
         for call in failed:
             _judge(call, code, text)
-        facts: list[Fact] = [*map(Answered, failed[1:])]
-        facts += [fact for channel in closed for fact in channel.close()]
+        facts = [*map(Answered, failed[1:]), *self._close_channels(number)]
         return Part(length, failed[0] if failed else None, True, facts)
+
+    def _close_with_error(self, rejected: Exchange, length: int) -> Part:
+        """As a broker does, leave the socket open, so that the client can confirm the close."""
+        assert rejected.injected_error
+        code, text = _ERRORS[rejected.injected_error]
+        self._is_refused, self._rejected, self._login = rejected is self._login, None, None
+        waiting = (call for channel in self._affected(0) for call in channel.open_calls())
+        others = [call for call in waiting if call is not rejected]
+        for call in (rejected, *others):
+            _judge(call, code, text)
+        facts = [*map(Answered, others), *self._close_channels(0)]
+        return Part(length, rejected, True, facts, _close_frame(code, text))
 
     def reject(self, exchange: Exchange, request: bytes) -> Rejection:
         self._rejected, self.holds_back, exchange.has_reply = exchange, True, True
@@ -167,6 +203,7 @@ def _close_frame(code: int, text: bytes) -> bytes:
 
 
 def _judge(call: Exchange, code: int, text: bytes) -> None:
-    call.error_code = str(code)
+    call.error_code, call.awaits_client = str(code), False
     if not (code == _NOT_FOUND and is_probe(call)):
+        text = _NAMED.sub(lambda name: work.name_of(name[0]).encode(), text)
         call.failure = f"{code} {without_values(text.decode(errors='replace'))}"

@@ -2,12 +2,13 @@
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Final, NamedTuple
 
 from meshsleuth.contracts.protocols.base import UndecodableError
 from meshsleuth.contracts.protocols.messaging import celery
 from meshsleuth.contracts.protocols.messaging.amqp_fields import ContentHeader, Fields
-from meshsleuth.contracts.protocols.messaging.work import fingerprint, name_of
+from meshsleuth.contracts.protocols.messaging.work import GIVEN_BACK, REJECTED, fingerprint, name_of
 from meshsleuth.contracts.protocols.parts import (
     Acknowledged,
     Answered,
@@ -58,6 +59,9 @@ REQUESTS: Final = {
     (90, 30): _Request("tx.rollback"),
 }
 _ANSWERS = {(kind, number + 1) for kind, number in REQUESTS} | {(40, 51), (60, 72)}
+_SETTLEMENTS = {_ACK: "basic.ack", _REJECT: "basic.reject", _NACK: "basic.nack"}
+OPERATIONS: Final = {**_SETTLEMENTS, **{method: one.operation for method, one in REQUESTS.items()}}
+"""A settlement is a call only if the broker refuses it."""
 _MAX_TRACKED = 10_000
 """Of consumers, and of messages that await a confirmation or an acknowledgement."""
 
@@ -85,6 +89,7 @@ class Content:
     tag: int | None = None
     header: ContentHeader | None = None
     bytes_left: int = 0
+    is_redelivered: bool = False
 
 
 class Channel:
@@ -93,28 +98,42 @@ class Channel:
     _confirmed_from: int | None = None
     """The number of the next message, once the client has asked for confirmations."""
     _last_publish: str | None = None
+    _has_cancelled = False
+    """Clients then give back what they had fetched ahead, and that is no failure."""
 
     def __init__(self) -> None:
         self._calls: deque[_Call] = deque()
         self._unconfirmed: dict[int, Exchange] = {}
         self.unacknowledged: dict[int, None] = {}
         self._consumers: dict[bytes, _Consumer] = {}
+        self._given_back: deque[int] = deque(maxlen=_MAX_TRACKED)
+        """Since the last acknowledgement."""
 
     def read_client_method(self, method: Method, fields: Fields, length: int) -> Part:
         if method == _PUBLISH:
             return Part(length, self._publish(fields), False)
-        if method in (_ACK, _REJECT, _NACK):
-            tag, is_multiple = fields.number(8), method != _REJECT and bool(fields.number(1) & 1)
-            refusal = None if method == _ACK else "the consumer rejected the message"
-            tags = _take_tags(self.unacknowledged, tag, is_multiple)
-            return Part(length, facts=[Acknowledged((self, one), refusal) for one in tags])
+        if method in _SETTLEMENTS:
+            return Part(length, facts=self._settle(method, fields.number(8), fields.number(1)))
         if method == _CANCEL:
-            # Clients hand back what they had fetched ahead, and that is no failure.
             self._consumers.pop(fields.short_string(), None)
-            return Part(length, facts=() if self._consumers else self.release())
+            self._has_cancelled, tags = True, list(self._given_back)
+            self._given_back.clear()
+            return Part(length, facts=[Released((self, tag)) for tag in tags])
         if request := REQUESTS.get(method):
             return self._read_request(request, fields, length)
         return Part(length)
+
+    def _settle(self, method: Method, tag: int, bits: int) -> list[Fact]:
+        tags = _take_tags(self.unacknowledged, tag, method != _REJECT and bool(bits & 1))
+        requeues = method != _ACK and bits & (1 if method == _REJECT else 2)
+        if requeues and self._has_cancelled:
+            return [Released((self, one)) for one in tags]
+        if requeues and method == _REJECT:
+            self._given_back += tags
+        else:
+            self._given_back.clear()
+        refusal = None if method == _ACK else GIVEN_BACK if requeues else REJECTED
+        return [Acknowledged((self, one), refusal) for one in tags]
 
     def _publish(self, fields: Fields) -> Exchange:
         fields.take(2)
@@ -144,9 +163,17 @@ class Channel:
         elif operation == "basic.consume":
             call.queue, call.needs_acks = names[0], not bits & 2
             self._add_consumer(names[1], call)
+            self._has_cancelled = False
+        elif operation == "basic.recover":
+            facts = self.release()
         elif operation in ("queue.bind", "queue.unbind"):
             queue, exchange_name = name_of(names[0]), name_of(names[1])
-            facts.append(Bound(exchange_name, queue, names[2], operation == "queue.unbind"))
+            # A binding with arguments matches on headers, which we do not follow.
+            if not fields.long_string():
+                facts.append(Bound(exchange_name, queue, names[2], operation == "queue.unbind"))
+        elif operation == "queue.delete":
+            # A queue leaves the default exchange only as it leaves all others.
+            facts.append(Bound("", name_of(names[0]), b"", is_removed=True))
         elif operation == "exchange.declare" and names[1] == b"fanout":
             facts.append(Fanout(name_of(names[0])))
         if call.has_reply:
@@ -180,8 +207,9 @@ class Channel:
         return Part(length)
 
     def _delivery(self, fields: Fields, consumer: _Consumer | None, call: _Call | None) -> Content:
-        tag, _ = fields.number(8), fields.take(1)
+        tag, bits = fields.number(8), fields.number(1)
         content = Content(fields.short_string(), fields.short_string(), call)
+        content.is_redelivered = bool(bits & 1)
         if consumer:
             content.queue = consumer.queue
             if consumer.needs_acks and len(self.unacknowledged) < _MAX_TRACKED:
@@ -205,6 +233,7 @@ class Channel:
             fingerprint(*identifying, b"%d" % content.header.body_bytes, body),
             name_of(headers[b"task"]) if is_task else None,
             headers.get(b"traceparent"),
+            records=0 if content.is_redelivered else 1,  # It has counted as consumed before.
         )
         if content is self.publishing:
             return [Published(message, content.routing_key if content.exchange_name else None)]
@@ -214,14 +243,15 @@ class Channel:
         is_reply = not is_task and _is_for_replies(content.queue) and "correlation_id" in properties
         return [Delivered(message, tag, content.call, starts_work=not is_reply)]
 
-    def failed_call(self, method: Method) -> Exchange | None:
+    def failed_call(self, method: Method, named_exchange: str | None) -> Exchange | None:
         """Return the call whose method the broker names as it closes the channel."""
         if method != _PUBLISH:
-            return self._calls.popleft() if self._calls else None
-        if self._unconfirmed:
-            return self._unconfirmed.pop(next(iter(self._unconfirmed)))
-        # Without confirmations that call has passed already, and the error comes as another.
-        return Exchange(self._last_publish) if self._last_publish else None
+            operation = OPERATIONS.get(method)
+        else:
+            operation = f"publish {named_exchange}" if named_exchange else self._last_publish
+        waiting = (call for call in self.open_calls() if call.operation == operation)
+        # A call that awaits no answer has passed already, and its error comes as another.
+        return next(waiting, Exchange(operation)) if operation else None
 
     def open_calls(self) -> list[Exchange]:
         return [*self._calls, *self._unconfirmed.values()]
@@ -231,7 +261,9 @@ class Channel:
         return [Released((self, tag)) for tag in tags]
 
     def close(self) -> list[Fact]:
-        skipped = (call for call in self.open_calls() if not call.error_code)
+        unsent = self.publishing.call if self.publishing else None
+        calls = dict.fromkeys(filter(None, [*self.open_calls(), unsent]))
+        skipped = (call for call in calls if not call.error_code)
         return [*self.release(), *map(Withdrawn, skipped)]
 
 
@@ -246,5 +278,5 @@ def _is_for_replies(queue: bytes) -> bool:
 
 
 def _take_tags[Value](waiting: dict[int, Value], tag: int, is_multiple: bool) -> dict[int, Value]:
-    tags = [one for one in waiting if one <= tag or not tag] if is_multiple else [tag]
+    tags = list(takewhile(lambda one: one <= tag or not tag, waiting)) if is_multiple else [tag]
     return {one: waiting.pop(one) for one in tags if one in waiting}

@@ -10,10 +10,12 @@ from meshsleuth.contracts.protocols.parts import Message
 
 CONTROL_EXCHANGES: Final = re.compile(rb"celeryev|.*\.pidbox")
 """Workers tell each other of their state through these, all the time."""
-OWN_COMMANDS: Final = ("ZADD", "ZREM", "ZREVRANGEBYSCORE", "HSET", "HDEL", "PUBLISH")
-OWN_KEYS: Final = re.compile(rb"unacked(?:_index)?\Z|/\d+\.(?:celeryev|\w+\.pidbox)\b")
+OWN_COMMANDS: Final = ("ZADD", "ZREM", "ZREVRANGEBYSCORE", "HSET", "HDEL", "PUBLISH", "SET")
+OWN_KEYS: Final = re.compile(rb"unacked(?:_index|_mutex)?\Z|/\d+\.(?:celeryev|\w+\.pidbox)\b")
 """On Redis, a worker notes each message that it holds. Removing the note is the acknowledgement."""
 BOOKKEEPING_COMMAND: Final = re.compile(rb"\*\d\r\n\$4\r\n\w+\r\n\$\d+\r\nunacked(?:_index)?\r\n")
+CONTROL_MESSAGE: Final = Message(None, records=0)
+_CONTROL_REPLY = re.compile(rb'"delivery_info": ?\{"exchange": ?"reply\.[\w.]+\.pidbox"')
 _DELIVERY_TAG = re.compile(rb'"delivery_tag": ?"([^"]{1,64})"')
 
 
@@ -46,7 +48,8 @@ def read_list_item(item: bytes) -> Message:
         try:
             envelope = _read_envelope(item)
         except (ValueError, msgspec.MsgspecError, RecursionError):
-            pass
+            if _CONTROL_REPLY.search(item):
+                return CONTROL_MESSAGE
         else:
             headers = envelope.headers
             return Message(

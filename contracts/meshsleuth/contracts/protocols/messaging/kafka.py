@@ -116,7 +116,7 @@ class Kafka(Decoder):
         header = struct.unpack("!4xhhi", (yield from fields.take(12)))
         request.key, request.version, request.correlation = header
         client = yield from fields.string()
-        request.is_read = request.version <= _NEWEST.get(request.key, -1)
+        request.is_read = 0 <= request.version <= _NEWEST.get(request.key, -1)
         if request.key == _FETCH:
             request.is_read &= not _OTHER_BROKER.match(client)
             request.blocks = request.is_background = True

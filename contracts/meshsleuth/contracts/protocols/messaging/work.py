@@ -15,7 +15,9 @@ FINGERPRINTED_BYTES: Final = 4000
 _NAME = re.compile(r"[\w.:/@{}*-]{1,200}")
 _OPERATION = re.compile(rf"(publish|process|task) +({_NAME.pattern})", re.IGNORECASE)
 _SEGMENT = re.compile(r"[^.:/]+")
-_UNNAMED = "{id}"
+UNNAMED: Final = "{id}"
+GIVEN_BACK: Final = "the consumer gave the message back to its queue"
+REJECTED: Final = "the consumer rejected the message"
 
 
 @lru_cache(maxsize=1024)
@@ -23,8 +25,8 @@ def name_of(raw: bytes) -> str:
     """For a queue, a topic or a task. Applications make queues for each user or each reply."""
     name = raw.decode(errors="replace")
     if not _NAME.fullmatch(name) or name.startswith("amq.gen-") or "@" in name:
-        return _UNNAMED
-    return _SEGMENT.sub(lambda found: _UNNAMED if _is_id(found[0]) else found[0], name)
+        return UNNAMED
+    return _SEGMENT.sub(lambda found: UNNAMED if _is_id(found[0]) else found[0], name)
 
 
 def _is_id(segment: str) -> bool:
@@ -36,7 +38,7 @@ def fingerprint(*identifying: bytes) -> bytes:
 
 
 def operation_of(message: Message) -> str:
-    return f"task {message.task}" if message.task else f"process {message.destination or _UNNAMED}"
+    return f"task {message.task}" if message.task else f"process {message.destination or UNNAMED}"
 
 
 def parse_operation(text: str) -> str | None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from meshsleuth.contracts.protocols.base import Decoder
+from meshsleuth.contracts.protocols.messaging.celery import CONTROL_MESSAGE
+from meshsleuth.contracts.protocols.messaging.work import GIVEN_BACK
 from meshsleuth.contracts.protocols.parts import (
     Acknowledged,
     Bound,
@@ -33,16 +35,29 @@ class BrokerMessages:
                     monitor.publications.note(message.fingerprint, self._calls.open[exchange])
             case Delivered(message):
                 monitor.count_consumed(self._route, message)
-            case Acknowledged(tag, refusal) if work := monitor.works.by_tag.pop(tag, None):
-                if monitor.works.acknowledge(work, monitor.clock()) or refusal:
-                    monitor.end_work(work, refusal)
-            case Released(tag) if work := monitor.works.by_tag.pop(tag, None):
-                if monitor.works.has_begun(work):
-                    monitor.end_work(work)
-                else:
-                    monitor.discard(work)
+            case Acknowledged(tag, refusal) if work := monitor.works.by_tag.get(tag):
+                self._settle(work, tag, refusal)
+            case Released(tag) if work := monitor.works.by_tag.get(tag):
+                self._release(work)
             case Bound() | Fanout():
                 monitor.queues.note_routing(self._route.service, fact)
+
+    def _settle(self, work: OpenCall, tag: object, refusal: str | None) -> None:
+        works, now = self._monitor.works, self._monitor.clock()
+        if refusal == GIVEN_BACK and not works.has_begun(work):
+            # pika gives back what it had fetched ahead, and only then says that it is leaving.
+            work.error = refusal
+            works.set_aside(work, now)
+            return
+        del works.by_tag[tag]
+        if works.acknowledge(work, now) or refusal:
+            self._monitor.end_work(work, refusal)
+
+    def _release(self, work: OpenCall) -> None:
+        if self._monitor.works.has_begun(work) and not work.error:
+            self._monitor.end_work(work)
+        else:
+            self._monitor.discard(work)
 
     def that_start_work(self, facts: Sequence[Fact]) -> list[Delivered]:
         """Only the consumer's own sidecar sees the calls that a message causes."""
@@ -52,6 +67,8 @@ class BrokerMessages:
 
     def _starts_work(self, delivery: Delivered) -> bool:
         """What a request has fetched for itself is a part of that request."""
+        if delivery.message == CONTROL_MESSAGE:
+            return False
         poll = self._calls.open.get(delivery.polled_by) if delivery.polled_by else None
         is_for_request = poll and poll.parent and poll.parent.ended is None
         return delivery.starts_work and bool(delivery.message.task or not is_for_request)
@@ -66,10 +83,15 @@ class BrokerMessages:
     def connection_lost(self, *, by_consumer: bool) -> None:
         """The broker will deliver again what this connection has not acknowledged."""
         monitor = self._monitor
-        for place, work in enumerate(monitor.works.take_unacknowledged(self._route)):
-            if by_consumer and (place == 0 or monitor.works.has_begun(work)):
+        # Celery on Redis acknowledges on another connection, so it can outlive a server's close.
+        works = monitor.works.unacknowledged_on(self._route, with_celery_on_redis=by_consumer)
+        first = next((work for work in works if not work.error), None)
+        for work in works:
+            if work.error:
+                monitor.end_work(work, work.error)
+            elif by_consumer and (work is first or monitor.works.has_begun(work)):
+                work.progressed = monitor.clock()
+                monitor.works.begin(work, work.progressed)
                 monitor.unanswered(work, "the consumer left without acknowledging the message")
-            elif monitor.works.has_begun(work):
-                monitor.end_work(work)
             else:
-                monitor.discard(work)
+                self._release(work)
