@@ -17,6 +17,7 @@ from tests.support.harness import Api, eventually, fetch, free_port, missing, ru
 
 TESTS = Path(__file__).parents[1]
 BASE_IMAGE, SERVERS_IMAGE = "meshsleuth-ci-base", "meshsleuth-ci-servers"
+POSTGRES_IMAGE = "meshsleuth-ci-postgres"
 COMPOSE = {
     "legacy": "/usr/bin/docker-compose",
     "current": TESTS.parent / ".tools/compose/bin/docker-compose",

@@ -1,6 +1,6 @@
 ARG PYTHON_IMAGE=python:3.13-slim
 FROM ${PYTHON_IMAGE}
-RUN python3 -m pip install --no-cache-dir "aiohttp>=3.12"
+RUN python3 -m pip install --no-cache-dir "aiohttp>=3.12" "asyncpg>=0.30"
 WORKDIR /app
 COPY stack stack
 USER 1000

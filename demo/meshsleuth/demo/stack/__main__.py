@@ -6,12 +6,14 @@ import sys
 
 from aiohttp import web
 
-from . import bugs, leaks, shared
+from . import bugs, database, leaks, shared
 
 name = sys.argv[1]
 service = importlib.import_module(f".services.{name}", __package__)
 bugs.plant(os.environ.get("DEMO_FAULT", "none"), name, service)
 app = shared.make_app(name, service.routes)
+if name == "orders" and (url := os.environ.get("DEMO_DATABASE_URL")):
+    database.attach(app, url)
 if name == "config":
     leaks.plant(os.environ.get("DEMO_LEAK", "none"), app)
 web.run_app(

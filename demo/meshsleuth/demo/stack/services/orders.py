@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from aiohttp import web
 
+from .. import database
 from ..shared import call, refusal
 
 routes = web.RouteTableDef()
@@ -22,9 +23,12 @@ async def submit(request: web.Request) -> web.Response:
     if price <= 0:
         raise web.HTTPInternalServerError(text="the price makes no sense")
     cost = shares * price + fee
+    # The order is stored first, so that nobody pays for one that the database has refused.
+    order_id = await database.add_order(request.app, account, stock, shares, cost)
     await call("accounts", f"/accounts/{account}/wallet", {"changes": {"USD": -cost}})
     holdings[account][stock] += shares
     order_counts[account] += 1
+    await database.mark_paid(request.app, order_id)
     return web.json_response({"cost": cost, "held": holdings[account][stock]}, status=201)
 
 
