@@ -1,0 +1,1 @@
+"""A small shop, written as Django applications usually are."""
