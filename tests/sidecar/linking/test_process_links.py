@@ -1,0 +1,150 @@
+"""Links with no id: by the calling process, by a database transaction, by a connection's opener."""
+
+import pytest
+
+from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.protocols.parts import Exchange
+from meshsleuth.contracts.protocols.tcp import ByteRelay
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.linking.sessions import Session
+from meshsleuth.sidecar.recording.outbox import Outbox
+from tests.sidecar.monitors import monitor_for
+
+UNACCEPTED = 0
+
+
+class Service:
+    def __init__(self):
+        self.now = 0.0
+        self.monitor = monitor_for("web", Outbox("boot"), lambda: self.now)
+
+    def request(self, process=None):
+        route = Route(True, "web", Address("web", 80), process=process)
+        return self.monitor.begin_request(route, "GET", "/", {})[0]
+
+    def answer(self, request):
+        request.status = 200
+        self.monitor.answered(request)
+
+
+class Connection:
+    """One of the service's connections to its database."""
+
+    def __init__(self, service, process=None):
+        self.monitor = service.monitor
+        self.route = Route(False, "db", Address("db", 5432), process=process)
+        self.session = Session()
+
+    def call(self, operation="SELECT", *, in_transaction=False):
+        """Return the parent that the call is given, and how it was found."""
+        exchange = Exchange(operation)
+        exchange.in_transaction = in_transaction
+        call = self.monitor.begin_call(self.route, ByteRelay, exchange, self.session)
+        found = call.parent, call.link
+        self.monitor.answered(call)
+        return found
+
+
+@pytest.fixture
+def service():
+    return Service()
+
+
+def test_a_call_belongs_to_the_one_request_that_its_process_holds(service):
+    requests = {process: service.request(process) for process in (11, 12, 13)}
+    service.request(UNACCEPTED)
+
+    for process in (12, 11, 13, 11):
+        assert Connection(service, process).call() == (requests[process], "observed")
+
+
+def test_a_kept_connection_follows_its_process_to_the_next_request(service):
+    connection, first = Connection(service, 11), service.request(11)
+    assert connection.call() == (first, "observed")
+    service.answer(first)
+    second, _ = service.request(11), service.request(12)
+
+    assert connection.call() == (second, "observed")
+
+
+def test_a_process_with_several_requests_narrows_the_guess_to_those(service):
+    own = [service.request(11), service.request(11)]
+    service.request(12)
+
+    parent, link = Connection(service, 11).call()
+
+    assert parent in own
+    assert link == "inferred"
+
+
+def test_a_worker_that_holds_no_request_takes_none_from_the_others(service):
+    first, _ = service.request(11), service.request(12)
+    Connection(service, 11).call()
+    service.answer(first)
+
+    assert Connection(service, 11).call()[0] is None
+
+
+def test_requests_that_a_front_server_holds_may_be_served_by_another_process(service):
+    behind_nginx = service.request(1)
+
+    assert Connection(service, 11).call() == (behind_nginx, "inferred")
+
+
+def test_a_database_transaction_stays_with_the_request_that_began_it(service):
+    connection, earlier = Connection(service), service.request()
+    connection.call()
+    service.answer(earlier)
+    owner = service.request()
+    connection.call("BEGIN")
+    service.request()
+
+    for operation in ("UPDATE", "COMMIT"):
+        # `BEGIN` was a guess, and so are the links that rest on it.
+        assert connection.call(operation, in_transaction=True) == (owner, "inferred")
+
+
+@pytest.mark.parametrize(
+    ("operation", "after_s", "is_still_its_own"),
+    [
+        pytest.param("COMMIT", 0.01, True, id="commit-just-after-the-response"),
+        pytest.param("ROLLBACK", 5.0, False, id="rollback-much-later"),
+        pytest.param("SELECT", 0.01, False, id="left-open-by-the-driver"),
+    ],
+)
+def test_a_transaction_that_outlasts_its_request(service, operation, after_s, is_still_its_own):
+    connection, first = Connection(service), service.request()
+    connection.call("BEGIN")
+    service.answer(first)
+    service.now += after_s
+    second = service.request()
+
+    parent, _ = connection.call(operation, in_transaction=True)
+
+    assert parent is (first if is_still_its_own else second)
+
+
+def test_the_process_overrules_a_transaction_that_was_guessed_wrongly(service):
+    connection, _ = Connection(service), service.request(12)
+    connection.call("BEGIN")
+    own, connection.route.process = service.request(11), 11
+
+    assert connection.call("UPDATE", in_transaction=True) == (own, "observed")
+
+
+def test_a_connection_stays_with_the_request_that_opened_it(service):
+    opener, first = service.request(), Connection(service)
+    first.call("connect")
+    service.request()
+
+    assert [first.call() for _ in range(3)] == [(opener, "inferred")] * 3
+
+
+def test_a_connection_that_outlives_its_opener_is_a_pools(service):
+    opener, connection = service.request(), Connection(service)
+    connection.call("connect")
+    service.answer(opener)
+    later = service.request()
+
+    assert connection.call() == (later, "inferred")
+    assert connection.session.opener is None
