@@ -64,7 +64,7 @@ class SidecarStatus(BaseModel):
 class Queue(BaseModel):
     name: str
     published: int
-    consumed: int = Field(description="Deliveries. A message that comes again counts again.")
+    consumed: int = Field(description="Deliveries. One that is marked as repeated does not count.")
 
 
 class Service(Traffic):

@@ -67,7 +67,7 @@ class Redis(Decoder):
     login_errors = frozenset[ErrorName](["too_many_connections"])
 
     _is_new = True
-    _in_multi = _is_subscribed = _is_bookkeeping = False
+    _in_multi = _is_subscribed = _is_celerys = False
     _arguments_left = _elements_left = _confirmations_left = 0
     _sending: _Command | None = None
     _answering: _Command | None = None
@@ -139,10 +139,14 @@ class Redis(Decoder):
         command.blocks = not self._in_multi and (
             commands.blocks(operation, arguments) or (bool(queue) and queue[-1].blocks)
         )
+        if operation in ("SADD", "EVALSHA", "ZADD", "SET") and not self._is_celerys:
+            self._is_celerys = any(map(celery.OF_THE_TRANSPORT.match, arguments[1:4:2]))
+        if self._is_celerys and operation not in _PUSHES and operation not in BLOCKING_POPS:
+            command.is_background = True  # Its transport keeps house on timers.
         queue.append(command)
         facts = self._look_into(command, arguments, count) if operation in _LOOKED_INTO else ()
         if self._in_multi or operation in ("MULTI", "SHUTDOWN", "RESET"):
-            self._follow_session(command, data, end)
+            self._follow_session(command)
         return Part(end - start, command, not self._arguments_left, facts)
 
     def _skip_arguments(self, data: bytes, at: int) -> int:
@@ -163,14 +167,12 @@ class Redis(Decoder):
                 return [Acknowledged(arguments[2])]
         return []
 
-    def _follow_session(self, command: _Command, data: bytes, end: int) -> None:
+    def _follow_session(self, command: _Command) -> None:
         operation = command.operation
         command.may_be_goodbye = operation == "SHUTDOWN"
         if operation == "MULTI":
             self._in_multi = True
-            self._is_bookkeeping = bool(celery.BOOKKEEPING_COMMAND.match(data, end))
-        command.is_background |= self._in_multi and self._is_bookkeeping
-        if operation in ("EXEC", "DISCARD", "RESET"):
+        elif operation in ("EXEC", "DISCARD", "RESET"):
             self._in_multi = False
 
     def read_response(self, data: bytes, start: int) -> Part | None:
