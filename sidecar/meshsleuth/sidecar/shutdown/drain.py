@@ -143,10 +143,12 @@ class _Drain:
         )
         if not isinstance(layer, DecoderLayer):
             return connection
-        user = layer.last_user
+        user, calls = layer.last_user, layer.open_calls()
+        # The byte relay cannot tell a slow command from one that waits for a job.
+        is_working = not layer.decoder.is_opaque and any(map(self._is_request, calls))
         return replace(
             connection,
-            awaits_reply=any(self._is_request(c) or c.streaming for c in layer.open_calls()),
-            transaction=layer.decoder.transaction,
+            awaits_reply=any(self._is_request(c) or c.streaming for c in calls),
+            transaction="open" if is_working else layer.decoder.transaction,
             user_ends_at=(user.ended or math.inf) - self._began if user else None,
         )
