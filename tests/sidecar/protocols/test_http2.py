@@ -254,3 +254,26 @@ def test_a_field_is_replaced_in_an_http2_response(rig, value):
     said = subprocess.check_output([require("curl"), "-sS", "--http2-prior-knowledge", url])
 
     assert said.decode().rstrip() == f'{{"price":{value}}}'
+
+
+def test_a_lost_reply_resets_its_stream_and_the_connection_goes_on(rig, channel):
+    rig.mesh.inject(kind="lose_reply", service="greeter", max_count=1)
+
+    assert [code_of(lambda: say(channel)) for _ in range(2)] == ["INTERNAL", "OK"]
+
+
+def test_an_error_by_name_is_grpc_s_own(rig, channel):
+    rig.mesh.inject(kind="abort", service="greeter", error="timeout")
+
+    assert code_of(lambda: say(channel)) == "DEADLINE_EXCEEDED"
+
+
+def test_a_fault_aims_at_a_graphql_operation_in_http2(rig):
+    rig.mesh.inject(kind="abort", service="raw", operation="query Stock", status=502)
+    rig.raw.script = lambda client: (client.sendall(h2.make_frame(4, 0, 0, b"")), read_all(client))
+    command = [require("curl"), "-s", "--noproxy", "*", "--http2-prior-knowledge", "-m20"]
+    command += ["-w%{http_code}", "--json", '{"query": "query Stock { stock }"}']
+
+    done = subprocess.run([*command, f"127.0.0.1:{rig.exits['raw']}/graphql"], capture_output=True)
+
+    assert done.stdout == b"502"

@@ -233,7 +233,8 @@ class DecoderLayer(DuplexLayer):
             yield SendData(self.client, piece)
 
         change = effects.response_change(self.monitor.clock())
-        if isinstance(change, LoseReply) and (faulted.response_bytes or not exchange.awaits_client):
+        is_answer = chunk.is_last or faulted.response_bytes or not exchange.awaits_client
+        if isinstance(change, LoseReply) and is_answer:
             # A database may send rows before it commits, so the reset waits for the last part.
             faulted.response_bytes += len(data)
             if chunk.is_last or exchange.awaits_client:
