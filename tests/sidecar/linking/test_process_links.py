@@ -1,8 +1,11 @@
 """Links with no id: by the calling process, by a database transaction, by a connection's opener."""
 
+import asyncio
+
 import pytest
 
 from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.launching.messages import Owners
 from meshsleuth.contracts.protocols.parts import Exchange
 from meshsleuth.contracts.protocols.tcp import ByteRelay
 from meshsleuth.sidecar.calls.open_call import Route
@@ -148,3 +151,37 @@ def test_a_connection_that_outlives_its_opener_is_a_pools(service):
 
     assert connection.call() == (later, "inferred")
     assert connection.session.opener is None
+
+
+def test_an_answer_that_is_too_late_for_one_call_serves_the_next(service):
+    own, other, connection = service.request(), service.request(), Connection(service)
+    inodes = {id(own.route): 1, id(other.route): 2, id(connection.route): 3}
+
+    async def ask_a_busy_attacher():
+        answer = asyncio.Future()
+        service.monitor.owners.enable(lambda route: inodes[id(route)], lambda _: answer)
+        await service.monitor.owners.look_up(connection.route)
+        assert connection.call()[1] == "inferred"
+        answer.set_result(Owners(0, {1: 11, 2: 12, 3: 11}, processes=2))
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+
+    asyncio.run(ask_a_busy_attacher())
+
+    assert connection.call() == (own, "observed")
+
+
+def test_a_request_that_was_waiting_is_looked_up_again_when_a_free_process_calls(service):
+    service.request(12)
+    waiting, connection = service.request(), Connection(service, 11)
+    inodes = iter([UNACCEPTED, 1])
+
+    async def find(_):
+        return Owners(0, {1: 11}, processes=2)
+
+    service.monitor.owners.enable(lambda _: next(inodes), find)
+    for _ in range(2):
+        assert service.monitor.owners.is_due(connection.route)
+        asyncio.run(service.monitor.owners.look_up(connection.route))
+
+    assert connection.call() == (waiting, "observed")
+    assert not service.monitor.owners.is_due(connection.route)

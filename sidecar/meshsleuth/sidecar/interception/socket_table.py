@@ -118,7 +118,7 @@ class SocketFinder:
         if not route.inbound:
             return route.client and self.inode_of(route.client, route.listener or route.upstream)
         if not route.source:
-            return None
+            return 0  # Its request has begun, but we are still connecting to the service.
         local = route.upstream if route.peer else Address(route.source.host, route.upstream.port)
         # Where we take on the client's address, the service sees that one with our port.
         hosts = filter(None, (route.peer, route.source.host))

@@ -15,6 +15,7 @@ from meshsleuth.sidecar.linking.linker import Linker
 
 MAX_WAIT_S = 0.05
 """A call waits for the answer, which usually takes under a millisecond."""
+_ANSWER_TIMEOUT_S = 2.0
 _ASK_AGAIN_S = 0.5
 """A new process may take this long to be listed."""
 _REST_S = 5.0
@@ -32,6 +33,7 @@ class SocketOwners:
         self._clock = clock
         self._rests_until = math.inf
         self._useless = self._asked = self._second = 0
+        self._questions: set[asyncio.Task[None]] = set()
 
     def enable(self, inode_of: InodeOf, find: FindOwners) -> None:
         self._inode_of, self._find, self._rests_until = inode_of, find, 0.0
@@ -56,20 +58,30 @@ class SocketOwners:
         return unknown
 
     async def look_up(self, route: Route) -> None:
-        now, inodes = self._clock(), []
+        now, sockets = self._clock(), []
         self._count(now)
-        with suppress(OSError, TimeoutError):
+        with suppress(OSError):
             for one in self._unknown(route):
                 one.process_asked_at = now
                 inode = self._inode_of(one)
-                one.process = 0 if inode == 0 and one.inbound else None
-                inodes += [(one, inode)] if inode else []
-            if inodes:
-                async with asyncio.timeout(MAX_WAIT_S):
-                    owners = await self._find([inode for _, inode in inodes])
-                for one, inode in inodes:
-                    one.process = owners.by_inode.get(inode) if owners else None
-                self._weigh(route, owners)
+                # Zero until the answer comes, so that another process's call asks for itself.
+                one.process = 0 if inode is not None and one.inbound else None
+                sockets += [(one, inode)] if inode else []
+        if sockets:
+            question = asyncio.create_task(self._ask(route, sockets))
+            self._questions.add(question)
+            question.add_done_callback(self._questions.discard)
+            await asyncio.wait([question], timeout=MAX_WAIT_S)
+
+    async def _ask(self, route: Route, sockets: list[tuple[Route, int]]) -> None:
+        """On a busy host the answer may be too late for this call, but not for the next."""
+        owners = None
+        with suppress(OSError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S):
+                owners = await self._find([inode for _, inode in sockets])
+        for one, inode in sockets:
+            one.process = one.process or (owners.by_inode.get(inode) if owners else None)
+        self._weigh(route, owners)
 
     def _count(self, now: float) -> None:
         self._asked = self._asked + 1 if int(now) == self._second else 1
