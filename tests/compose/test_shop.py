@@ -75,16 +75,16 @@ def test_services_with_no_sidecar_are_listed_with_the_reason(shop):
 @pytest.mark.parametrize(
     ("path", "back_end"),
     [
-        pytest.param("/cache", ("cache", "tcp 6379"), id="a-connection-opened-at-boot"),
-        pytest.param("/sql?password=secret", ("db", "tcp 5432"), id="psql"),
-        pytest.param("/greet", ("greeter", "/test.Greeter/Say"), id="grpc"),
-        pytest.param("/curl?url=http://mailer:25/", ("mailer", "GET /"), id="no-sidecar"),
+        pytest.param("/cache", ("cache", ["INCRBY"]), id="a-connection-opened-at-boot"),
+        pytest.param("/sql?password=secret", ("db", ["connect", "SELECT"]), id="psql"),
+        pytest.param("/greet", ("greeter", ["/test.Greeter/Say"]), id="grpc"),
+        pytest.param("/curl?url=http://mailer:25/", ("mailer", ["GET /"]), id="no-sidecar"),
     ],
 )
 def test_each_back_end_is_seen_and_can_be_blamed(shop, path, back_end):
-    reply, transaction = visit(shop, path)
+    reply, transaction = visit(shop, path, calls=2 + len(back_end[1]))
     assert (reply.status, transaction["verdict"]) == (200, "pass")
-    assert back_ends(transaction) == {back_end}
+    assert back_ends(transaction) == {(back_end[0], operation) for operation in back_end[1]}
 
     shop.inject(kind="reset", service=back_end[0])
     reply, transaction = visit(shop, path)
