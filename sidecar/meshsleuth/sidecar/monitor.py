@@ -97,8 +97,12 @@ class Monitor:
         target: str,
         fields: Fields,
         protocol: type[WireProtocol] = Http,
+        body: bytes | None = None,
     ) -> tuple[OpenCall, Header | None]:
-        """Open an HTTP or gRPC call. Also return the header, if any, that the request gains."""
+        """Open an HTTP or gRPC call. Also return the header, if any, that the request gains.
+
+        `body` is given if all of it is at hand.
+        """
         policy = self.policy_for(route, fields.get(b"host", b""))
         content_type = fields.get(b"content-type", b"") if method == "POST" else b""
         if content_type and protocol is Http and is_grpc_web(content_type):
@@ -131,7 +135,8 @@ class Monitor:
         if protocol is Grpc:
             envelopes.keep_trailers(call, fields)
         elif content_type:
-            envelopes.keep_request(call, content_type)
+            if body is None or envelopes.may_be_in(body):
+                envelopes.keep_request(call, content_type)
         elif method == "GET" and ("query=" in target or "extensions=" in target):
             self._open_envelope(call)
         return call, header

@@ -36,7 +36,7 @@ def test_a_fault_is_injected_found_explained_and_cleared(demo_url, page):
     page.get_by_label("Lasts").fill("150")
     page.keyboard.press("Enter")
     active = page.get_by_role("region", name="Active")
-    expect(active).to_contain_text("abort with 503, 80% of calls")
+    expect(active).to_contain_text("abort with unavailable, 80% of calls")
     expect(active.locator("[data-label=Hits]")).to_have_text(re.compile("^[1-9]"))
 
     go_to("Overview")

@@ -1,6 +1,7 @@
 """Read the protocols inside HTTP bodies: GraphQL, JSON-RPC, SOAP and gRPC-Web."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 
 from meshsleuth.contracts.exception_reports import storable_reason
@@ -13,6 +14,11 @@ _MAX_REQUEST_BYTES = 256 * 1024
 _MAY_HOLD_ONE = re.compile(rb"json|xml|graphql", re.IGNORECASE)
 _KEY = re.compile(rb'"(?:query|jsonrpc|persistedQuery)"')
 _DOCUMENT = re.compile(rb"\s*(?:query|mutation|subscription|fragment|#|\{\s*\w)")
+
+
+def may_be_in(body: bytes) -> bool:
+    """A quick look, which spares most JSON requests the rest."""
+    return bool(_KEY.search(body)) or not body.startswith((b'{"', b"["))
 
 
 def keep_request(call: OpenCall, content_type: bytes) -> None:
@@ -33,7 +39,7 @@ def in_request(call: OpenCall) -> Envelope | None:
     if not (call.request and (body := call.request.body)):
         return None
     path = call.target.partition("?")[0]
-    if body.startswith((b"<", b"\xef\xbb\xbf<")) or body[:64].lstrip().startswith(b"<"):
+    if body[:64].removeprefix(BOM_UTF8).lstrip().startswith(b"<"):
         return soap.in_xml(bytes(body[:4096]))
     if _DOCUMENT.match(body):
         return graphql.in_document(body.decode(errors="replace"), None, path)

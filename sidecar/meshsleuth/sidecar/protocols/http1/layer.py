@@ -16,6 +16,7 @@ mitmproxy's events, and leave every other packet to `from_client` and `from_serv
 """
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Awaitable, Mapping
 from functools import partial
@@ -29,6 +30,7 @@ from mitmproxy.proxy.layer import CommandGenerator
 
 from meshsleuth.contracts.faults.actions import Cut, LoseReply, Reject, Reset, Rewrite
 from meshsleuth.contracts.protocols import grpc
+from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
 from meshsleuth.sidecar.faults.effects import ABORT_TEXT, CUT_SHORT, INJECTED_RESET, FaultEffects
@@ -117,13 +119,14 @@ class Http1Layer(DuplexLayer):
         if not (self._requests == "reading" and line and (found := _whole_requests.read(data))):
             return None
         fields, end = found
-        body = NO_BODY if end == len(data) else SizedBody(len(data) - end)
-        exchange, head = self._begin(data[:end], line[1], line[2], fields, body)
+        content = data[end:]
+        body = SizedBody(len(content)) if content else NO_BODY
+        exchange, head = self._begin(data[:end], line, fields, body, content)
         if body is not NO_BODY:
             body.read(data, end, exchange.call.request)
         if exchange.call.request:
             self.monitor.request_ended(exchange.call)
-        return head + data[end:]
+        return head + content
 
     def whole_response(self, data: bytes) -> bytes | None:
         """The same for `from_server`."""
@@ -184,7 +187,7 @@ class Http1Layer(DuplexLayer):
                     except MalformedError:
                         outgoing.append(head)
                         raise
-                    exchange, head = self._begin(head, line[1], line[2], fields, body)
+                    exchange, head = self._begin(head, line, fields, body)
                     if self.monitor.faults.active:
                         exchange.held = [head]
                         exchange.awaits_continue = b"expect" in fields
@@ -232,11 +235,16 @@ class Http1Layer(DuplexLayer):
         return True
 
     def _begin(
-        self, head: bytes, method: bytes, target: bytes, fields: Mapping[bytes, bytes], body: Body
+        self,
+        head: bytes,
+        line: re.Match[bytes],
+        fields: Mapping[bytes, bytes],
+        body: Body,
+        content: bytes | None = None,
     ) -> tuple[_Exchange, bytes]:
         """Open a call, and return it with the head that the server gets."""
         call, header = self.monitor.begin_request(
-            self.route, method.decode(), target.decode("latin-1"), fields
+            self.route, line[1].decode(), line[2].decode("latin-1"), fields, Http, content
         )
         if MESH_HEADER in fields:
             head = framing.without_header(head, MESH_HEADER)
