@@ -1,4 +1,4 @@
-"""Real MariaDB, Redis, Valkey and php-fpm servers on loopback ports, and PHP as a client."""
+"""Real MariaDB, MySQL, Redis, Valkey and php-fpm servers on loopback ports, and PHP as a client."""
 
 import getpass
 import json
@@ -23,16 +23,23 @@ def _running(command, port, **options):
             server.terminate()
 
 
+def mysql_program(name):
+    """Oracle's own. Debian gives these names to MariaDB's."""
+    return require(str(_TOOLS / "mysql/bin" / name))
+
+
 @contextmanager
-def running_mariadb():
+def running_mariadb(*, oracle=False):
     """It offers TLS. The user `app` has the password `s3cret-pass`, and the database is `shop`."""
-    port = free_port()
+    port, program = free_port(), mysql_program("mysqld") if oracle else require("mariadbd")
     with tempfile.TemporaryDirectory() as folder:
         options = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
-        options += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--skip-log-bin"]
         key = "req -x509 -nodes -newkey rsa:2048 -subj /CN=db -keyout server.key -out server.crt"
         for command in (
-            [require("mariadb-install-db"), *options, "--skip-test-db"],
+            [program, *options, "--initialize-insecure"]
+            if oracle
+            else [require("mariadb-install-db"), *options, "--skip-test-db"],
             [require("openssl"), *key.split()],
         ):
             subprocess.run(command, check=True, capture_output=True, cwd=folder)
@@ -41,9 +48,9 @@ def running_mariadb():
             "GRANT ALL ON *.* TO app;\n"
         )
         options += [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket"]
-        options += [f"--init-file={folder}/init.sql", "--skip-name-resolve"]
+        options += [f"--init-file={folder}/init.sql", "--skip-name-resolve", "--local-infile"]
         options += [f"--ssl-key={folder}/server.key", f"--ssl-cert={folder}/server.crt"]
-        with _running([require("mariadbd"), *options, "--max-allowed-packet=64M"], port):
+        with _running([program, *options, "--max-allowed-packet=64M", "--loose-mysqlx=0"], port):
             yield port
 
 

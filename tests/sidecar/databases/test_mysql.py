@@ -1,4 +1,4 @@
-"""A real MariaDB behind a sidecar, with PyMySQL, PHP's mysqli and MariaDB's own clients."""
+"""Real MariaDB and MySQL behind a sidecar, with PyMySQL, PHP's mysqli and their own clients."""
 
 import subprocess
 from collections import Counter
@@ -9,7 +9,7 @@ from pymysql.constants import CLIENT
 
 from meshsleuth.contracts.protocols.sql.mysql import Mysql
 from tests.sidecar.databases.conversations import assert_same_under_any_split, outline, recording
-from tests.support.databases import php, running_mariadb
+from tests.support.databases import mysql_program, php, running_mariadb
 from tests.support.harness import eventually, free_port, require
 
 PASSES = None, None
@@ -17,16 +17,17 @@ LOGIN = ["--no-defaults", "-h127.0.0.1", "-uapp", "-ps3cret-pass"]
 MYSQLI = '$db = new mysqli("127.0.0.1", "app", "s3cret-pass", "shop", $argv[1]);'
 
 
-@pytest.fixture(scope="module")
-def server():
-    with running_mariadb() as port:
+@pytest.fixture(scope="module", params=["mariadb", "mysql"])
+def server(request):
+    with running_mariadb(oracle=request.param == "mysql") as port:
         yield port
 
 
 @pytest.fixture
 def direct(server):
     with connect(server) as connection:
-        run(connection, "create or replace table orders (id int primary key, note longtext)")
+        run(connection, "drop table if exists orders")
+        run(connection, "create table orders (id int primary key, note longtext)")
         yield connection
 
 
@@ -90,7 +91,7 @@ def test_text_statements_under_any_split(server, direct, tmp_path):
 
 
 def test_binary_statements_and_procedures_under_any_split(server, direct):
-    run(direct, "create or replace procedure totals() begin select 1; select 2; end")
+    run(direct, "create procedure totals() begin select 1; select 2; end")
     with recording(server) as (port, packets):
         found = php(
             MYSQLI
@@ -109,6 +110,25 @@ def test_binary_statements_and_procedures_under_any_split(server, direct):
         ("SELECT missing", "1146", "1146 Table 'shop.missing' doesn't exist"),
         ("SELECT orders", *PASSES),
     ]
+
+
+def test_query_attributes_and_results_with_no_eof_under_any_split(server, direct):
+    script = "query_attributes a hunter2;\nselect id from orders;\nselect price from orders;\n"
+    with recording(server) as (port, packets):
+        command = [mysql_program("mysql"), *LOGIN, f"-P{port}", "--ssl-mode=disabled", "shop"]
+        subprocess.run(
+            [*command, "--get-server-public-key", "--commands"],
+            input=script.encode(),
+            capture_output=True,
+        )
+
+    calls = assert_same_under_any_split(Mysql, packets)
+
+    assert [(call.statement, call.error_code) for call in calls[-2:]] == [
+        ("select id from orders", None),
+        ("select price from orders", "1054"),
+    ]
+    assert sum(bool(call.phase) for call in calls) == 1
 
 
 def test_messages_of_several_packets_are_one_call_each(sidecar, port):

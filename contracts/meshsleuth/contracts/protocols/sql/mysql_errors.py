@@ -16,6 +16,8 @@ _CAUSED_BY_APPLICATIONS = frozenset(
     }
 )
 _SYNTAX_ERROR = 1064
+_PROBE = "select $$"
+"""MySQL's client learns from this one's error whether the server has dollar quotes."""
 
 
 class ServerError(NamedTuple):
@@ -35,7 +37,7 @@ class ServerError(NamedTuple):
 
     def judge(self, exchange: Exchange) -> None:
         exchange.error_code = str(self.code)
-        if self.code not in _CAUSED_BY_APPLICATIONS:
+        if self.code not in _CAUSED_BY_APPLICATIONS and exchange.statement != _PROBE:
             exchange.failure = f"{self.code} {without_values(self.message)}"
         if self.code == _SYNTAX_ERROR:
             exchange.statement = without_unparsed_text(exchange.statement)
