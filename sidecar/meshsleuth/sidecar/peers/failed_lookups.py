@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from meshsleuth.common.redaction import host_without_tokens, redact
+from meshsleuth.contracts.records import UNRESOLVED
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.peers.dns_packets import DnsEvent
 
@@ -129,7 +130,7 @@ def _put_last[Value](by_name: dict[str, Value], name: str, value: Value) -> None
 
 def reason_with(names: list[str], reason: str) -> str:
     shown = " or ".join(f"'{_storable(name)}'" for name in names[:_MOST_SHOWN])
-    return f"cannot resolve {shown} ({reason})"
+    return f"{UNRESOLVED} {shown} ({reason})"
 
 
 def _storable(name: str) -> str:
