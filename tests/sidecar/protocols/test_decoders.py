@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from meshsleuth.contracts.protocols.base import Decoder, Rejection, UndecodableError
 from meshsleuth.contracts.protocols.parts import Exchange, Part
-from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
+from meshsleuth.sidecar.protocols.decoded.layer import MAX_OPEN_CALLS, DecoderLayer
 from tests.sidecar.engines import RunningEngine
 from tests.sidecar.layers import converse
 from tests.support.harness import eventually
@@ -116,6 +116,15 @@ def test_what_a_decoder_cannot_read_is_relayed_whole(upward, downward, up, down)
 
     assert (result.at_server, result.at_client) == (upward, downward)
     assert all(call.protocol == "tcp" for call in result.calls)
+
+
+def test_a_pipeline_past_the_limit_is_relayed_whole():
+    upward = b"#GET a\n" * (MAX_OPEN_CALLS + 1)
+
+    result = through_layer([upward, b"#GET b\n"], [b"+0\n"])
+
+    assert result.at_server == upward + b"#GET b\n"
+    assert [call.protocol for call in result.calls] == ["tcp"]
 
 
 def test_a_close_fails_a_request_but_not_a_goodbye():

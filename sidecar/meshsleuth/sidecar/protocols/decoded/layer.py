@@ -35,6 +35,9 @@ from meshsleuth.sidecar.protocols.decoded.messages import BrokerMessages
 from meshsleuth.sidecar.protocols.decoded.part_reader import Chunk, PartReader
 from meshsleuth.sidecar.protocols.duplex import Commands, DuplexLayer
 
+MAX_OPEN_CALLS = 10_000
+"""On one connection. A client may send a million commands before it reads a reply."""
+
 type GoesOn = CommandGenerator[bool]
 """Returns whether the connection goes on."""
 
@@ -130,6 +133,7 @@ class DecoderLayer(DuplexLayer):
             if part.then:
                 self._stop_decoding(part)
         yield from self._flush(self.server)
+        reader.has_stopped |= len(calls.open) > MAX_OPEN_CALLS
         if reader.has_stopped and reader is self._requests and not self._ignores_client:
             yield from self._fall_back_to_relay()
 
