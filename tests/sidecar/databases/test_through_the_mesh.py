@@ -1,6 +1,7 @@
 """An application and its database with a sidecar each, as users see them through the API."""
 
 import asyncio
+import select
 from contextlib import suppress
 
 import psycopg
@@ -12,7 +13,7 @@ from aiohttp import web
 from tests.support.databases import running_cache, running_mariadb
 from tests.support.harness import Mesh, eventually, fetch, new_trace
 from tests.support.postgres import running_postgres
-from tests.support.servers import App
+from tests.support.servers import App, RawServer, connect
 
 CONFIG = """
 services:
@@ -110,6 +111,32 @@ def test_status_names_the_setting_where_tls_hides_a_database(shop):
 
     assert "`services.vault.decline_tls: true`" in notes
     assert "services.db" not in notes
+
+
+def test_a_query_through_a_pooler_is_no_second_transaction(shop):
+    exit_port = []
+
+    def forward(client):
+        with connect(exit_port[0]) as server:
+            while data := (sender := select.select([client, server], [], [], 15)[0][0]).recv(9999):
+                (server if sender is client else client).sendall(data)
+
+    with RawServer(forward) as pooler:
+        door, exits = shop.add_sidecar("pooler", pooler.port, {"primary": shop.postgres})
+        exit_port.append(exits["primary"])
+        _, exits = shop.add_sidecar("client", None, {"pooler": door})
+        shop.wait_until_ready()
+        with psycopg.connect(
+            host="127.0.0.1", port=exits["pooler"], user="postgres", sslmode="disable"
+        ) as db:
+            db.execute("select 1")
+
+    def primary():
+        found = next(item for item in shop.get("services")["items"] if item["name"] == "primary")
+        return found["calls"] + found["background_calls"] >= 4 and found
+
+    eventually(lambda: "primary" in shop.sidecar_counts())
+    assert eventually(primary)["calls"] == 0
 
 
 def test_no_literal_key_parameter_or_password_is_in_a_dump_of_redis(shop):

@@ -44,7 +44,8 @@ def link_inbound(
         call.flags = BACKGROUND if call.is_health_check else 0
         if call.route.meshed and not call.protocol.carries_headers:
             # The caller's sidecar records this call, and applies the rules that name a caller.
-            call.flags |= PAIRED
+            # What a pooler such as PgBouncer then sends on is no further user's request.
+            call.flags |= PAIRED if call.protocol.is_opaque else PAIRED | BACKGROUND
             call.caller = None
     linker.enter(call)
     if state.given_traceparent or not add_traceparent:
