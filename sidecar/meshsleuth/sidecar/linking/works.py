@@ -21,9 +21,13 @@ _LINGER_S = 1.0
 _JOINED_WITHIN_S, _RECORDED_WITHIN_S = 10.0, 25.0
 """With the life of a publication, these add up to the minute for which a transaction is open."""
 _WAITING_CANDIDATES, _ACTIVE_CANDIDATES = 64, 16
-_EARLY = -1
-_LATE_TASKS_TO_BELIEVE = 3
-"""Celery's main process acknowledges while a child starts, so a quick call may get there first."""
+_EARLY, _LATE = -2, 1
+"""Celery's main process acknowledges while a child starts, so a quick call may get there first.
+
+It therefore takes three late acknowledgements in a row to undo an early one.
+"""
+_HANDED_OVER_WITHIN_S = 0.05
+"""A judgement: how soon after a task's last call its process usually starts the next."""
 _CONCURRENT_FOR_WORKS = 100
 """For this many works after two calls have overlapped, the consumer may run several at once."""
 
@@ -39,6 +43,8 @@ class _Work:
     had_no_rival: bool = False
     """At its first call."""
     process: int | None = None
+    """The one that makes its calls, or is expected to."""
+    calls: int = 0
     open_calls: int = 0
 
 
@@ -53,7 +59,9 @@ class Works:
         self._active: dict[OpenCall, None] = {}
         """Those that have made a call, in the order of their last calls."""
         self._late_acks: dict[str, int] = {}
-        """For each operation, how many in a row came after the calls. Or else `_EARLY`."""
+        """For each operation, from `_EARLY` to `_LATE`. Zero if the order is not known."""
+        self._usual_calls: dict[str, float] = {}
+        """A running mean, which holds even if some calls went to a neighbouring work."""
         self._concurrent_for = self._pool_for = 0
         """Count down the works for which one process may run several, or several run one each."""
         self._busy_at = 0.0
@@ -64,8 +72,12 @@ class Works:
             self.by_tag[tag] = work
 
     def remove(self, work: OpenCall) -> None:
-        if self.by_tag.get(tag := self.open.pop(work).tag) is work:
-            del self.by_tag[tag]
+        state = self.open.pop(work)
+        if self.by_tag.get(state.tag) is work:
+            del self.by_tag[state.tag]
+        if state.has_begun:
+            usual = self._usual_calls.get(work.operation, state.calls)
+            self._usual_calls[work.operation] = usual + (state.calls - usual) / 10
         self._unlist(work)
         self._concurrent_for = max(0, self._concurrent_for - 1)
         self._pool_for = max(0, self._pool_for - 1)
@@ -104,19 +116,58 @@ class Works:
 
     def acknowledge(self, work: OpenCall, now: float) -> bool:
         """Say whether that ends it."""
-        state, has_called = self.open[work], work in self._active
+        state, delivered_at = self.open[work], work.started
         state.tag, state.acknowledged_at = None, now
-        self.begin(work, now)
-        work.progressed = self._busy_at = now
-        late_acks = self._late_acks.get(work.operation, 0)
+        order = self._late_acks.get(work.operation, 0)
         if state.had_no_rival and not state.open_calls:
-            late_acks = self._late_acks[work.operation] = max(0, late_acks) + 1
-        if not has_called:
+            order = self._late_acks[work.operation] = min(_LATE, order + 1)
+        ends = order > 0 if _is_task(work) else order > 0 or (order == 0 and state.calls > 0)
+        if ends and state.calls and state.process and self._pool_for:
+            self._hand_over_process(work, now)
+        if not state.calls:
+            ends &= not _is_task(work)
             self._unlist(work)
             self._acknowledged[work] = None
-        if _is_task(work):
-            return has_called and late_acks >= _LATE_TASKS_TO_BELIEVE
-        return late_acks > 0 or (has_called and late_acks != _EARLY)
+            if not ends:
+                self._take_over_process(work, delivered_at, now)
+        self.begin(work, now)
+        work.progressed = self._busy_at = now
+        return ends
+
+    def _take_over_process(self, work: OpenCall, delivered_at: float, now: float) -> None:
+        """A message that has had to wait starts in the process that has just finished another."""
+        idle = [
+            other
+            for other in islice(reversed(self._active), _ACTIVE_CANDIDATES)
+            if self.open[other].process
+            and self._may_be_done(other)
+            and other.progressed > delivered_at
+        ]
+        just_now = [other for other in idle if now - other.progressed < _HANDED_OVER_WITHIN_S]
+        if finished := [*filter(self._has_made_usual_calls, idle)] or just_now:
+            last = max(finished, key=_progress)
+            self.open[work].process = self.open[last].process
+            self._unlist(last)
+
+    def _hand_over_process(self, ended: OpenCall, now: float) -> None:
+        """The process that has just fallen quiet has sent this acknowledgement, and is free.
+
+        If we had thought it busy with another work, the two were mixed up, and change places.
+        """
+        last = max(islice(reversed(self._active), _ACTIVE_CANDIDATES), key=_progress, default=ended)
+        state, other = self.open[ended], self.open[last]
+        if not other.open_calls and now - last.progressed < _HANDED_OVER_WITHIN_S:
+            state.process, other.process = other.process, state.process
+        for work in islice(self._waiting, 2 * _ACTIVE_CANDIDATES):
+            if not self.open[work].process and now - work.started > _HANDED_OVER_WITHIN_S:
+                self.open[work].process = state.process
+                break
+
+    def _may_be_done(self, work: OpenCall) -> bool:
+        return self.open[work].tag is None and not self.open[work].open_calls
+
+    def _has_made_usual_calls(self, work: OpenCall) -> bool:
+        return self.open[work].calls >= round(self._usual_calls.get(work.operation, 0))
 
     def set_aside(self, work: OpenCall, now: float) -> None:
         """Its consumer has given it back. That is recorded later, unless it is released first."""
@@ -140,15 +191,42 @@ class Works:
         unsettled = [work for work in active if self.open[work].tag is not None]
         if unsettled and not self._concurrent_for:
             return unsettled[:1]
-        following = self._next_in_turn(has_active=bool(active))
-        started = next(reversed(self._acknowledged), None)
-        if started and self._starts_with_ack(started) and self._is_serial:
-            return [started]
-        has_moved_on = any(self.open[work].tag is None for work in following)
-        if process and opens_connection and has_moved_on:
+        started = list(islice(reversed(self._acknowledged), _ACTIVE_CANDIDATES))
+        if (
+            process
+            and not self._concurrent_for
+            and (found := self._in_pool(process, active, started))
+        ):
+            return [found]
+        if started and self._starts_with_ack(started[0]) and self._is_serial:
+            return started[:1]
+        following = self._next_in_turn(started, has_active=bool(active))
+        if process and opens_connection and any(self.open[w].tag is None for w in following):
             # A pool's process connects anew for each task, as Django's do.
-            active = [work for work in active if self.open[work].open_calls or work in unsettled]
+            active = [work for work in active if not self._may_be_done(work)]
         return [*active, *following]
+
+    def _in_pool(
+        self, process: int, active: list[OpenCall], started: list[OpenCall]
+    ) -> OpenCall | None:
+        """For a process that runs one work at a time.
+
+        `started` has the newest first. An older one may have been passed over, and if it took
+        this call, all works after it would get their neighbours' calls.
+        """
+        if expected := [work for work in started if self.open[work].process == process]:
+            return expected[0]
+        free = [work for work in started if not self.open[work].process]
+        if not active:
+            waiting = list(islice(self._waiting, _WAITING_CANDIDATES))
+            turns = [w for own in (process, None) for w in waiting if self.open[w].process == own]
+            is_late = turns and self._late_acks.get(turns[0].operation, 0) > 0
+            return free[0] if free else turns[0] if is_late else None
+        current = active[0]
+        if not self._starts_with_ack(current):
+            return None
+        later = [work for work in free if work.progressed > current.progressed]
+        return later[0] if later and self._has_made_usual_calls(current) else current
 
     @property
     def _is_serial(self) -> bool:
@@ -160,9 +238,8 @@ class Works:
         active = [work for work in latest if process in (None, self.open[work].process)]
         return active if self._concurrent_for else active[:1]
 
-    def _next_in_turn(self, *, has_active: bool) -> list[OpenCall]:
+    def _next_in_turn(self, started: list[OpenCall], *, has_active: bool) -> list[OpenCall]:
         """Messages are taken up in order, so of those that wait only the first can be calling."""
-        started = list(islice(reversed(self._acknowledged), _ACTIVE_CANDIDATES))
         started_at = self.open[started[0]].acknowledged_at if started else None
         first: dict[str, OpenCall] = {}
         for work in islice(self._waiting, _WAITING_CANDIDATES):
@@ -179,13 +256,17 @@ class Works:
         return [*started, *first.values()]
 
     def _starts_with_ack(self, work: OpenCall) -> bool:
-        return self._late_acks.get(work.operation) == _EARLY
+        return self._late_acks.get(work.operation, 0) < 0
 
     def called(self, work: OpenCall, call: OpenCall) -> None:
         self.begin(work, call.started)
         state = self.open[work]
-        if work not in self._active:
+        if not state.calls:
             self._note_first_call(work, call)
+        for before in self._active_in(call.route.process) if call.route.process else ():
+            if before is not work and not self._concurrent_for and self._may_be_done(before):
+                self._unlist(before)  # Its process has gone on.
+        state.calls += 1
         last = next(reversed(self._active), None)
         if last and len({self.open[last].process, call.route.process} - {None}) > 1:
             self._pool_for = _CONCURRENT_FOR_WORKS
@@ -220,6 +301,10 @@ class Works:
                 is_settled and not state.open_calls and quiet_s > _LINGER_S
             ):
                 yield work
+
+
+def _progress(work: OpenCall) -> float:
+    return work.progressed
 
 
 def _is_task(work: OpenCall) -> bool:
