@@ -10,10 +10,11 @@ from meshsleuth.contracts.protocols.parts import Message
 
 CONTROL_EXCHANGES: Final = re.compile(rb"celeryev|.*\.pidbox")
 """Workers tell each other of their state through these, all the time."""
-OWN_COMMANDS: Final = ("ZADD", "ZREM", "ZREVRANGEBYSCORE", "HSET", "HDEL", "PUBLISH", "SET")
-OWN_KEYS: Final = re.compile(rb"unacked(?:_index|_mutex)?\Z|/\d+\.(?:celeryev|\w+\.pidbox)\b")
+OWN_COMMANDS: Final = ("ZADD", "ZREM", "ZREVRANGEBYSCORE", "HSET", "HDEL", "PUBLISH")
+OWN_KEYS: Final = re.compile(rb"unacked(?:_index)?\Z|/\d+\.(?:celeryev|\w+\.pidbox)\b")
 """On Redis, a worker notes each message that it holds. Removing the note is the acknowledgement."""
-BOOKKEEPING_COMMAND: Final = re.compile(rb"\*\d\r\n\$4\r\n\w+\r\n\$\d+\r\nunacked(?:_index)?\r\n")
+OF_THE_TRANSPORT: Final = re.compile(rb"_kombu\.binding|unacked_(?:index|mutex)\Z")
+"""A connection that names such a key is Celery's own, and all but its pushes is upkeep."""
 CONTROL_MESSAGE: Final = Message(None, records=0)
 _CONTROL_REPLY = re.compile(rb'"delivery_info": ?\{"exchange": ?"reply\.[\w.]+\.pidbox"')
 _DELIVERY_TAG = re.compile(rb'"delivery_tag": ?"([^"]{1,64})"')
