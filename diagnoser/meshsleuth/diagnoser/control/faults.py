@@ -218,6 +218,9 @@ def _concerned(spec: FaultSpec, fleet: Fleet) -> tuple[set[str], set[str]]:
     if spec.point:
         own = {b.instance for b in beats if b.service == spec.service and b.java_agents}
     callers = [b for b in beats if spec.service in (services if b.transparent else b.callees)]
+    if not (own or callers or spec.point):
+        # A worker listens on no port. Its own sidecar acts on the messages that it is given.
+        own = {b.instance for b in beats if b.service == spec.service}
     if not own and not callers:
         raise FieldError("service", f"no sidecar sees {spec.service!r}. Known services: {known}.")
     named = {beat.instance for beat in callers if spec.caller in (None, beat.service)}
