@@ -27,10 +27,10 @@ from meshsleuth.sidecar.java.counters import figures_in
 from meshsleuth.sidecar.linking import trace_headers
 from meshsleuth.sidecar.protocols.http2.frames import PREFACE, literal, make_frame
 from meshsleuth.sidecar.protocols.http2.layer import Http2Layer
-from tests.fuzzing import database_targets
+from tests.fuzzing import broker_targets, database_targets
 from tests.sidecar.layers import converse
 
-TARGETS = dict(database_targets.TARGETS)
+TARGETS = database_targets.TARGETS | broker_targets.TARGETS
 PACKET, TURN = b"|", b"||"
 """In an input, what ends a packet, and what ends the client's packets."""
 _folder = cache(tempfile.TemporaryDirectory)
