@@ -62,8 +62,9 @@ class Works:
         """For each operation, from `_EARLY` to `_LATE`. Zero if the order is not known."""
         self._usual_calls: dict[str, float] = {}
         """A running mean, which holds even if some calls went to a neighbouring work."""
-        self._concurrent_for = self._pool_for = 0
-        """Count down the works for which one process may run several, or several run one each."""
+        self._ended = 0
+        self._process_overlaps_until = self._consumer_overlaps_until = 0
+        """Until this many works have ended, one process, or the consumer, runs several at once."""
         self._busy_at = 0.0
 
     def add(self, work: OpenCall, delivered_on: Route, tag: object) -> None:
@@ -79,8 +80,7 @@ class Works:
             usual = self._usual_calls.get(work.operation, state.calls)
             self._usual_calls[work.operation] = usual + (state.calls - usual) / 10
         self._unlist(work)
-        self._concurrent_for = max(0, self._concurrent_for - 1)
-        self._pool_for = max(0, self._pool_for - 1)
+        self._ended += 1
 
     def _unlist(self, work: OpenCall) -> None:
         for works in (self._waiting, self._acknowledged, self._active):
@@ -122,7 +122,7 @@ class Works:
         if state.had_no_rival and not state.open_calls:
             order = self._late_acks[work.operation] = min(_LATE, order + 1)
         ends = order > 0 if _is_task(work) else order > 0 or (order == 0 and state.calls > 0)
-        if ends and state.calls and state.process and self._pool_for:
+        if ends and state.calls and state.process and not self._is_serial(None):
             self._hand_over_process(work, now)
         if not state.calls:
             ends &= not _is_task(work)
@@ -187,19 +187,22 @@ class Works:
         """Return the works that may be making a call from this process, if that is known."""
         active = self._active_in(process)
         if any(self.open[work].open_calls for work in active):
-            self._concurrent_for = _CONCURRENT_FOR_WORKS
+            self._note_overlap(process)
         unsettled = [work for work in active if self.open[work].tag is not None]
-        if unsettled and not self._concurrent_for:
+        if unsettled and self._is_serial(process):
             return unsettled[:1]
         started = list(islice(reversed(self._acknowledged), _ACTIVE_CANDIDATES))
         if (
             process
-            and not self._concurrent_for
+            and self._is_serial(process)
             and (found := self._in_pool(process, active, started))
         ):
             return [found]
-        if started and self._starts_with_ack(started[0]) and self._is_serial:
-            return started[:1]
+        if started and self._starts_with_ack(started[0]):
+            if self._is_serial(None):
+                return started[:1]
+            # Guesses teach the next ones, so one work could come to take the calls of all.
+            active = [work for work in active if not self._has_made_usual_calls(work)]
         following = self._next_in_turn(started, has_active=bool(active))
         if process and opens_connection and any(self.open[w].tag is None for w in following):
             # A pool's process connects anew for each task, as Django's do.
@@ -228,15 +231,20 @@ class Works:
         later = [work for work in free if work.progressed > current.progressed]
         return later[0] if later and self._has_made_usual_calls(current) else current
 
-    @property
-    def _is_serial(self) -> bool:
-        """Then the consumer has left its last message by the time that it starts the next."""
-        return not (self._concurrent_for or self._pool_for)
+    def _note_overlap(self, process: int | None) -> None:
+        self._consumer_overlaps_until = self._ended + _CONCURRENT_FOR_WORKS
+        if process:
+            self._process_overlaps_until = self._consumer_overlaps_until
+
+    def _is_serial(self, process: int | None) -> bool:
+        """Say whether this process, or else the whole consumer, runs one work at a time."""
+        until = self._process_overlaps_until if process else self._consumer_overlaps_until
+        return self._ended >= until
 
     def _active_in(self, process: int | None) -> list[OpenCall]:
         latest = islice(reversed(self._active), _ACTIVE_CANDIDATES)
         active = [work for work in latest if process in (None, self.open[work].process)]
-        return active if self._concurrent_for else active[:1]
+        return active[:1] if self._is_serial(process) else active
 
     def _next_in_turn(self, started: list[OpenCall], *, has_active: bool) -> list[OpenCall]:
         """Messages are taken up in order, so of those that wait only the first can be calling."""
@@ -264,12 +272,16 @@ class Works:
         if not state.calls:
             self._note_first_call(work, call)
         for before in self._active_in(call.route.process) if call.route.process else ():
-            if before is not work and not self._concurrent_for and self._may_be_done(before):
+            if (
+                before is not work
+                and self._is_serial(call.route.process)
+                and self._may_be_done(before)
+            ):
                 self._unlist(before)  # Its process has gone on.
         state.calls += 1
         last = next(reversed(self._active), None)
         if last and len({self.open[last].process, call.route.process} - {None}) > 1:
-            self._pool_for = _CONCURRENT_FOR_WORKS
+            self._note_overlap(None)
         state.process, state.open_calls = call.route.process, state.open_calls + 1
         self._unlist(work)
         self._active[work] = None
