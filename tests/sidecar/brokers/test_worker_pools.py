@@ -1,0 +1,69 @@
+"""Which task each call of a pool of processes goes to, on a clock that the test moves."""
+
+import heapq
+import random
+
+import pytest
+
+from meshsleuth.common.addresses import Address
+from meshsleuth.contracts.protocols.messaging.amqp import Amqp
+from meshsleuth.contracts.protocols.parts import Acknowledged, Delivered, Message
+from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.protocols.decoded.calls import ExchangeCalls
+from meshsleuth.sidecar.protocols.decoded.messages import BrokerMessages
+from meshsleuth.sidecar.recording.outbox import Outbox
+from tests.sidecar.monitors import monitor_for
+
+TASKS, CALLS_EACH = 300, 3
+
+
+def events_of_pool(processes, load, acks_late):
+    """Return (time, what, task, process) in order. A task takes about 70 ms."""
+    rng, events, arrival = random.Random(1), [], 0.0
+    free = [(0.0, process) for process in range(1, processes + 1)]
+    for task in range(TASKS):
+        arrival += rng.expovariate(load * processes / 0.07)
+        free_at, process = heapq.heappop(free)
+        started = now = max(arrival, free_at) + 0.001
+        events.append((arrival, "delivered", task, process))
+        for _ in range(CALLS_EACH):
+            now += rng.uniform(0.01, 0.03)
+            events += [(now, "called", task, process), (now + 0.002, "answered", task, process)]
+            now += 0.002
+        events.append((now + 0.0005 if acks_late else started, "acknowledged", task, process))
+        heapq.heappush(free, (now + 0.001, process))
+    ticks = [(float(second), "tick", None, None) for second in range(1, int(now) + 1)]
+    return sorted(events + ticks)
+
+
+def share_linked_rightly(events):
+    now, works, calls, right = 0.0, {}, {}, 0
+    monitor = monitor_for("app", Outbox("boot"), lambda: now)
+    broker = Route(False, "broker", Address("broker", 5672))
+    messages = BrokerMessages(broker, monitor, ExchangeCalls(broker, monitor))
+    for at_s, what, task, process in events:
+        now = at_s
+        if what == "delivered":
+            delivery = Delivered(Message("receipts", task="shop.send"), tag=task)
+            works[task] = monitor.begin_work(broker, Amqp, delivery, None)
+        elif what == "acknowledged":
+            messages.note(Acknowledged(task), None)
+        elif what == "called":
+            route = Route(False, "pages", Address("pages", 80), process=process)
+            calls[task] = monitor.begin_request(route, "GET", "/", {})[0]
+            right += calls[task].parent is works[task]
+        elif what == "answered":
+            calls[task].status = 200
+            monitor.answered(calls[task])
+        else:
+            monitor.end_quiet_works()
+    return right / (TASKS * CALLS_EACH)
+
+
+@pytest.mark.parametrize("acks_late", [False, True])
+@pytest.mark.parametrize("load", [0.2, 0.8, 2.0])
+@pytest.mark.parametrize("processes", [1, 4])
+def test_calls_go_to_their_own_tasks(processes, load, acks_late):
+    share = share_linked_rightly(events_of_pool(processes, load, acks_late))
+
+    assert share >= (1 if processes == 1 else 0.75 if acks_late else 0.5)
