@@ -6,7 +6,7 @@ import pytest
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.launching.messages import Owners
-from meshsleuth.contracts.protocols.parts import Exchange
+from meshsleuth.contracts.protocols.parts import Delivered, Exchange, Message
 from meshsleuth.contracts.protocols.tcp import ByteRelay
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.linking.sessions import Session
@@ -185,3 +185,55 @@ def test_a_request_that_was_waiting_is_looked_up_again_when_a_free_process_calls
 
     assert connection.call() == (waiting, "observed")
     assert not service.monitor.owners.is_due(connection.route)
+
+
+class Pool(Service):
+    """Celery's pool, whose processes acknowledge a task as they start it."""
+
+    broker = Route(False, "broker", Address("broker", 5672))
+
+    def deliver(self):
+        self.now += 0.001
+        delivery = Delivered(Message("celery", task="send_receipt"), tag=object())
+        return self.monitor.begin_work(self.broker, ByteRelay, delivery, None)
+
+    def start(self, task):
+        self.now += 0.001
+        self.monitor.works.acknowledge(task, self.now)
+        self.now += 0.001
+        return task
+
+    def connect(self, process):
+        connection = Connection(self, process)
+        return connection, connection.call("connect")[0]
+
+
+@pytest.fixture
+def pool():
+    """Each of its two processes has run some tasks, and has connected anew for each."""
+    pool = Pool()
+    for process in (11, 12) * 5:
+        task = pool.start(pool.deliver())
+        assert pool.connect(process)[1] is task
+    return pool
+
+
+def test_a_pools_connection_stays_with_the_task_that_opened_it(pool):
+    first, second = pool.deliver(), pool.deliver()
+    pool.start(first)
+    connection, _ = pool.connect(11)
+    pool.start(second)
+
+    assert [connection.call()[0] for _ in range(3)] == [first] * 3
+    assert pool.connect(12)[1] is second
+
+
+def test_a_task_that_started_while_a_process_was_busy_runs_in_another(pool):
+    earlier, first, second = pool.deliver(), pool.deliver(), pool.deliver()
+    pool.start(earlier)
+    busy, _ = pool.connect(11)
+    pool.start(first)
+    busy.call()
+    pool.start(second)
+
+    assert [pool.connect(process)[1] for process in (11, 12)] == [second, first]

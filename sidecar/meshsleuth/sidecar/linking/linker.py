@@ -17,7 +17,7 @@ from meshsleuth.sidecar.linking.after_response import AfterResponseCalls
 from meshsleuth.sidecar.linking.answered_ids import AnsweredIds
 from meshsleuth.sidecar.linking.call_sequences import CallSequences
 from meshsleuth.sidecar.linking.periodic_calls import PeriodicCall
-from meshsleuth.sidecar.linking.sessions import Session
+from meshsleuth.sidecar.linking.sessions import ConnectionPerWork, Session
 from meshsleuth.sidecar.linking.works import Works
 
 REMEMBER_S = 20.0
@@ -40,6 +40,7 @@ class Linker:
         self._in_flight: dict[OpenCall, None] = {}
         self.works = Works()
         """They are in flight too."""
+        self._connection_per_work = ConnectionPerWork(self.works)
         self.carries_ids: dict[int, bool] = {}
         """By the callee's port: whether the last call there had a known id."""
         self._serving_processes: dict[int, None] = {}
@@ -120,6 +121,8 @@ class Linker:
         parent, link, certainty = found or self._find(call, ids, traceparent, session or Session())
         if parent in self.works.open:
             self.works.called(parent, call)
+            if session:
+                self._connection_per_work.note(call, session, parent)
         if self._sequences and parent in self._in_flight:
             self._sequences.called(parent, call, certainty)
         if session:
@@ -155,6 +158,10 @@ class Linker:
         if owner and (owner in held or not held):
             is_guess = session.previous_link == "inferred" and len(held) != 1
             return owner, "inferred" if is_guess else "observed", 1.0
+        if self.works.open and not (held or session.polls):
+            work = self._connection_per_work.parent_of(call, session, self._makes_calls)
+            if work:
+                return work, "inferred", 1.0
         answered = self._after_response.parent_of(call, idle=not self._in_flight)
         if answered and (not process or answered.route.process in (None, process)):
             return answered, "inferred", 1.0
