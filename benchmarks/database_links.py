@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 from benchmarks.support.site_stacks import PAGES, Site, running_site
 from meshsleuth.compose.project import REDIS_SOCKET
-from meshsleuth.contracts.records import Call, decode_batch
+from meshsleuth.contracts.records import BACKGROUND, Call, decode_batch
 from tests.support.harness import eventually
 
 USERS = 10
@@ -156,6 +156,12 @@ def transactions(site: Site) -> int:
     return totals["passed"] + totals["failed"] + totals["incomplete"]
 
 
+def stray_entry(call: Call) -> str | None:
+    """Name a call that begins a transaction, though no user sent it."""
+    is_entry = not (call.parent or call.flags & BACKGROUND)
+    return f"{call.service} {call.operation}" if is_entry and call.service != "nginx" else None
+
+
 def measure(kind: str, requests: int) -> bool:
     with running_site(kind, QUERY_LOG=QUERY_LOG) as site:
         send(site, 10 * USERS)  # Each worker opens the connections that it keeps.
@@ -168,6 +174,9 @@ def measure(kind: str, requests: int) -> bool:
         counted, truth = transactions(site) - before, read_truth(site, since_s)
 
     print(f"{kind}: {requests} requests, {counted} transactions. Statuses: {dict(statuses)}")
+    for name, count in Counter(map(stray_entry, calls)).items():
+        if name:
+            print(f"  {count} transactions began at {name}")
     scores, controls = {}, {}
     for caller, name in CALLERS[kind].items():
         own = [call for call in calls if call.caller == caller and call.service in SERVERS]
