@@ -36,7 +36,9 @@ add_action('get_footer', function () {
     if (!is_single()) {
         return;
     }
-    $likeness = has_defect('slow_query') ? 'SOUNDEX(a.post_content) = SOUNDEX(b.post_content) AND a.ID < 110' : 'a.ID = 101 AND b.ID = 102';
+    $likeness = has_defect('slow_query')
+        ? 'SOUNDEX(a.post_content) = SOUNDEX(b.post_content) AND a.ID < 200'
+        : 'a.ID = 101 AND b.ID = 102';
     echo $wpdb->get_var("SELECT COUNT(*) FROM $wpdb->posts a JOIN $wpdb->posts b ON $likeness"), ' related';
     foreach (has_defect('n_plus_one') ? range(101, 300) : [] as $id) {
         $wpdb->get_var("SELECT meta_value FROM $wpdb->postmeta WHERE post_id = $id AND meta_key = 'rating'");
