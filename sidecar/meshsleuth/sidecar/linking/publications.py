@@ -20,11 +20,13 @@ from meshsleuth.sidecar.calls.open_call import OpenCall
 LIFE_S = 20
 MAX_PER_SECOND = 200
 """Of messages that one sidecar notes, and of those that it looks up."""
-_MAX_WAIT_S = 0.05
-_SECOND_LOOK_AFTER_S = 0.01
-"""A message can overtake its note."""
+_MAX_WAIT_S = 0.2
+_PAUSES_BETWEEN_LOOKS_S = (0.005, 0.015, 0.03, 0.05)
+"""A message can overtake its note, on a busy host by tens of milliseconds."""
+_MAX_PAUSES_MS = 100
+"""In each second, so that messages with no note cannot slow their consumer much."""
 _MISSES_TO_GIVE_UP = 3
-"""Then its publisher has no sidecar, and its messages are no longer kept for a second look."""
+"""Then its publisher has no sidecar, and its messages are no longer kept for another look."""
 _NOTE_LUA = (
     "redis.call('SET', KEYS[1], redis.call('GET', KEYS[1]) and '' or ARGV[1], 'EX', ARGV[2])"
 )
@@ -54,9 +56,10 @@ class Publications:
         return self._used[purpose] <= MAX_PER_SECOND
 
     def note(self, fingerprint: bytes, call: OpenCall) -> None:
-        """What a timer publishes is left out, so that its work is a transaction of its own."""
-        if self.redis and not call.flags & BACKGROUND and self._has_room("notes"):
-            self._unsent.append((fingerprint, f"{call.trace} {call.root} {call.id}"))
+        """A timer's note has no ids, so that its work is a transaction of its own."""
+        if self.redis and self._has_room("notes"):
+            ids = "" if call.flags & BACKGROUND else f"{call.trace} {call.root} {call.id}"
+            self._unsent.append((fingerprint, ids))
             if self._sending is None or self._sending.done():
                 self._sending = asyncio.create_task(self._send(self.redis))
 
@@ -74,16 +77,16 @@ class Publications:
         if self.redis and wanted:
             try:
                 async with asyncio.timeout(_MAX_WAIT_S):
-                    await self._look_twice(self.redis, wanted, notes)
+                    await self._look(self.redis, wanted, notes)
             except (TimeoutError, *store.STORE_ERRORS):
                 self._used["reads"] += MAX_PER_SECOND // 4  # A Redis in trouble must cost little.
         found = (notes.get(message.fingerprint, b"").decode().split() for message in messages)
         return [Publisher(*ids) if len(ids) == len(Publisher._fields) else None for ids in found]
 
-    async def _look_twice(
+    async def _look(
         self, redis: Redis, wanted: dict[bytes, Message], notes: dict[bytes | None, bytes]
     ) -> None:
-        for is_second in (False, True):
+        for pause_s in (*_PAUSES_BETWEEN_LOOKS_S, None):
             pipeline = redis.pipeline(transaction=False)
             for fingerprint in wanted:
                 pipeline.get(keys.publication(fingerprint))
@@ -92,8 +95,11 @@ class Publications:
                     notes[fingerprint] = note
                     del self._misses[wanted.pop(fingerprint).destination]
             missed = {message.destination for message in wanted.values()}
-            if is_second and len(self._misses) < MAX_PER_SECOND:
+            if pause_s is None and len(self._misses) < MAX_PER_SECOND:
                 self._misses.update(missed)
-            if is_second or all(self._misses[one] >= _MISSES_TO_GIVE_UP for one in missed):
+            if pause_s is None or all(self._misses[one] >= _MISSES_TO_GIVE_UP for one in missed):
                 return
-            await asyncio.sleep(_SECOND_LOOK_AFTER_S)
+            self._used["pauses_ms"] += round(pause_s * 1000)
+            if self._used["pauses_ms"] > _MAX_PAUSES_MS:
+                return
+            await asyncio.sleep(pause_s)
