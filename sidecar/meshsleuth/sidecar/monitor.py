@@ -18,7 +18,7 @@ from meshsleuth.contracts.protocols.envelopes.grpc_web import is_grpc_web
 from meshsleuth.contracts.protocols.grpc import Grpc
 from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.contracts.protocols.messaging.work import operation_of
-from meshsleuth.contracts.protocols.parts import Delivered, Exchange, Message, Published
+from meshsleuth.contracts.protocols.parts import Delivered, Exchange
 from meshsleuth.contracts.records import ABANDONED, BACKGROUND, OVERDUE, PAIRED, WAITED, Call
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
@@ -232,15 +232,6 @@ class Monitor:
     def end_quiet_works(self) -> None:
         for work in self.works.over(self.clock()):
             self.end_work(work)
-
-    def count_published(self, route: Route, published: Published) -> None:
-        """As with calls, a broker's own sidecar counts if it has one."""
-        if route.inbound or not route.meshed:
-            self.queues.published(route.service, published)
-
-    def count_consumed(self, route: Route, message: Message) -> None:
-        if route.inbound or not route.meshed:
-            self.queues.consumed(route.service, message)
 
     def _link_outbound(
         self, call: OpenCall, fields: Fields, is_telemetry: bool, session: Session | None = None

@@ -11,6 +11,7 @@ from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.protocols.base import OTHER
 from meshsleuth.contracts.protocols.messaging.work import UNNAMED
 from meshsleuth.contracts.protocols.parts import Bound, Fanout, Message, Published
+from meshsleuth.sidecar.calls.open_call import Route
 
 MAX_QUEUES = 200
 MAX_BINDINGS = 2000
@@ -48,9 +49,11 @@ class QueueCounts:
             for pattern in [p for bound, p in bindings if (owner, bound) == (broker, queue)]:
                 self.note_routing(broker, Bound(exchange, queue, pattern, is_removed=True))
 
-    def published(self, broker: str, fact: Published) -> None:
+    def published(self, route: Route, fact: Published) -> None:
         """A message to an exchange counts for the queues that we have seen being bound to it."""
-        message, key = fact
+        (message, key), broker = fact, route.service
+        if not _counts_here(route):
+            return
         if message.destination is None or (key is None and message.destination == UNNAMED):
             return
         queues = {message.destination}
@@ -65,9 +68,9 @@ class QueueCounts:
         for queue in queues:
             self._of(broker, queue)[0] += message.records
 
-    def consumed(self, broker: str, message: Message) -> None:
-        if message.destination is not None and message.destination != UNNAMED:
-            self._of(broker, message.destination)[1] += message.records
+    def consumed(self, route: Route, message: Message) -> None:
+        if _counts_here(route) and message.destination and message.destination != UNNAMED:
+            self._of(route.service, message.destination)[1] += message.records
 
     def _of(self, broker: str, queue: str) -> list[int]:
         name = _storable(queue)
@@ -79,6 +82,11 @@ class QueueCounts:
         """Return each broker's counts since the last time."""
         counts, self._counts = self._counts, defaultdict(dict)
         return {b: {queue: (n[0], n[1]) for queue, n in own.items()} for b, own in counts.items()}
+
+
+def _counts_here(route: Route) -> bool:
+    """As with calls, a broker's own sidecar counts if it has one."""
+    return route.inbound or not route.meshed
 
 
 def _matches(pattern: Sequence[bytes], words: Sequence[bytes]) -> bool:

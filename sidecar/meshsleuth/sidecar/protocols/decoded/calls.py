@@ -87,7 +87,7 @@ class ExchangeCalls:
         if isinstance(exchange, HttpExchange):
             _note_http_response(exchange, call)
         for one in () if call.error else published:
-            self._monitor.count_published(self._route, one)
+            self._monitor.queues.published(self._route, one)
         self._monitor.answered(call)
 
     def _note_error(self, exchange: Exchange, call: OpenCall) -> None:

@@ -34,7 +34,7 @@ class BrokerMessages:
                 if message.fingerprint and not self._route.inbound:
                     monitor.publications.note(message.fingerprint, self._calls.open[exchange])
             case Delivered(message):
-                monitor.count_consumed(self._route, message)
+                monitor.queues.consumed(self._route, message)
             case Acknowledged(tag, refusal) if work := monitor.works.by_tag.get(tag):
                 self._settle(work, tag, refusal)
             case Released(tag) if work := monitor.works.by_tag.get(tag):
