@@ -21,6 +21,8 @@ _ASK_AGAIN_S = 0.5
 _REST_S = 5.0
 _USELESS_ANSWERS = 20
 _MAX_PER_SECOND = 1000
+_MAX_HELD_BY_A_SERIAL_PROCESS = 4
+_CLOSED = -1
 
 type InodeOf = Callable[[Route], int | None]
 """Gives the inode of the service's socket: zero until it is accepted, None if it is gone."""
@@ -81,7 +83,17 @@ class SocketOwners:
                 owners = await self._find([inode for _, inode in sockets])
         for one, inode in sockets:
             one.process = one.process or (owners.by_inode.get(inode) if owners else None)
+        with suppress(OSError):
+            self._forget_closed(route)
         self._weigh(route, owners)
+
+    def _forget_closed(self, route: Route) -> None:
+        """A process takes its next request while the last one's response is still on its way."""
+        inbound = (request.route for request in self._linker.requests())
+        held = [other for other in inbound if route.process and other.process == route.process]
+        for other in held[1:] if len(held) <= _MAX_HELD_BY_A_SERIAL_PROCESS else ():
+            if not self._inode_of(other):
+                other.process = _CLOSED
 
     def _count(self, now: float) -> None:
         self._asked = self._asked + 1 if int(now) == self._second else 1
