@@ -8,8 +8,11 @@ import msgspec
 import pytest
 import redis
 
+from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.redis import keys
+from meshsleuth.sidecar.interception import conntrack
+from meshsleuth.sidecar.interception.socket_table import ESTABLISHED, tcp_sockets
 from meshsleuth.sidecar.proxy.sockets import unsent_bytes
 from tests.support.harness import Mesh, eventually, frozen, require
 from tests.support.namespaces import wired_pair
@@ -292,3 +295,22 @@ def test_bytes_leave_their_writer_while_the_other_ends_sidecar_is_busy(network):
     with frozen(network.mesh.processes["db"].pid):
         client.sendall(bytes(2_000_000))
         eventually(lambda: not unsent_bytes(client))
+
+
+@pytest.mark.parametrize("version", ["ipv4", "ipv6"])
+def test_a_client_s_socket_is_found_though_nat_has_changed_its_port(tmp_path, version):
+    with Network(tmp_path, sides=("web",)) as network:
+        own, host = getattr(network.web, version), getattr(network.db, version)
+        ends = []
+        for server in (network.listen(host), network.listen(host)):
+            client = network.enter_context(network.web.call(socket.socket, server.family))
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            client.bind((own, 40000))
+            client.connect(server.getsockname())
+            ends.append((Address(own, 40000), Address(*server.getsockname()[:2])))
+
+        sockets = network.web.call(tcp_sockets, ESTABLISHED)
+        accepted = [(one.local, one.remote) for one in sockets if is_loopback(one.local.host)]
+
+        assert len({remote.port for _, remote in accepted}) == 2
+        assert {network.web.call(conntrack.other_socket, ours) for ours in accepted} == set(ends)

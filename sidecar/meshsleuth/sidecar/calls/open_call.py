@@ -39,7 +39,7 @@ class Route:
     """Our own end of the connection to the upstream."""
     client: Address | None = None
     listener: Address | None = None
-    """On an explicit port, where the client has connected to."""
+    """Our own end of an outbound connection's client side."""
     roster: object = None
     """The roster that the next three were read from."""
     meshed: bool = False

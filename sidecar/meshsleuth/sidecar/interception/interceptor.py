@@ -103,7 +103,7 @@ class Interceptor:
             return Route(
                 False, OTLP_INTAKE, target if target.port in listening else self._collector
             )
-        return Route(False, "", target, target.host)
+        return Route(False, "", target, target.host, listener=Address(*sock.getsockname()[:2]))
 
     def _follow_addresses(self) -> None:
         self.addresses, networks = read_interfaces()

@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.interception import conntrack
 
 ESTABLISHED: Final = 1
 SYN_SENT: Final = 2
@@ -115,12 +116,15 @@ class SocketFinder:
 
     def of_service(self, route: Route) -> int | None:
         """Find the service's own end of a connection that we carry."""
-        if not route.inbound:
-            return route.client and self.inode_of(route.client, route.listener or route.upstream)
-        if not route.source:
+        if route.inbound and not route.source:
             return 0  # Its request has begun, but we are still connecting to the service.
-        local = route.upstream if route.peer else Address(route.source.host, route.upstream.port)
-        # Where we take on the client's address, the service sees that one with our port.
-        hosts = filter(None, (route.peer, route.source.host))
-        found = (self.inode_of(local, Address(host, route.source.port)) for host in hosts)
-        return next((inode for inode in found if inode is not None), None)
+        ours = (route.source, route.upstream) if route.inbound else (route.listener, route.client)
+        if not (ours[0] and ours[1]):
+            return None
+        if route.peer and (theirs := conntrack.other_socket((ours[0], ours[1]))):
+            return self.inode_of(*theirs)
+        # With no NAT, or in a kernel that does not say what NAT has done.
+        if not route.inbound:
+            return self.inode_of(ours[1], route.upstream if route.peer else ours[0])
+        local = route.upstream if route.peer else Address(ours[0].host, route.upstream.port)
+        return self.inode_of(local, Address(route.peer or ours[0].host, ours[0].port))
