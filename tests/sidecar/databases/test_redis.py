@@ -1,16 +1,19 @@
 """Real Redis and Valkey behind a sidecar, with redis-py, PHP's client and redis-benchmark."""
 
+import asyncio
 import subprocess
 from collections import Counter
 
 import pytest
 import redis
+from aiohttp import web
 
 from meshsleuth.contracts.protocols.redis.decoder import Redis
 from meshsleuth.contracts.records import WAITED
 from tests.sidecar.databases.conversations import assert_same_under_any_split, outline, recording
 from tests.support.databases import php, running_cache
-from tests.support.harness import eventually, require
+from tests.support.harness import eventually, fetch, frozen, require
+from tests.support.servers import App
 
 PASSES = None, None
 
@@ -168,3 +171,16 @@ def test_a_lost_reply_has_done_its_work(sidecar, port, direct):
         connect(port).incr("n")
 
     assert direct.get("n") == b"1"
+
+
+def test_a_message_is_published_though_our_own_redis_hangs(mesh, server, direct):
+    async def publish(_):
+        with connect(exits["queue"]) as client:
+            return web.json_response(await asyncio.to_thread(client.lpush, "jobs", "a"))
+
+    with App() as app:
+        app.routes["/"] = publish
+        door, exits = mesh.add_sidecar("web", app.port, {"queue": server})
+        mesh.wait_until_ready()
+        with frozen(mesh.processes["redis"].pid):
+            assert [fetch(door).json for _ in range(3)] == [1, 2, 3]

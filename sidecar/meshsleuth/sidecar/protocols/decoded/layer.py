@@ -132,6 +132,8 @@ class DecoderLayer(DuplexLayer):
                 calls.end(exchange)
             if part.then:
                 self._stop_decoding(part)
+        if self._has_messages and self.monitor.publications.has_unsent:
+            yield Wait(self.client, self.monitor.publications.sent)
         yield from self._flush(self.server)
         reader.has_stopped |= len(calls.open) > MAX_OPEN_CALLS
         if reader.has_stopped and reader is self._requests and not self._ignores_client:
