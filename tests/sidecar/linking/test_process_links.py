@@ -70,6 +70,16 @@ def test_a_kept_connection_follows_its_process_to_the_next_request(service):
     assert connection.call() == (second, "observed")
 
 
+@pytest.mark.parametrize(("pause_s", "is_its"), [(0.01, True), (1.0, False)])
+def test_a_message_that_its_response_has_overtaken_stays_with_its_request(service, pause_s, is_its):
+    connection, request, _ = Connection(service, 11), service.request(11), service.request(12)
+    connection.call()
+    service.answer(request)
+    service.now += pause_s
+
+    assert connection.call("publish orders")[0] is (request if is_its else None)
+
+
 def test_a_process_with_several_requests_narrows_the_guess_to_those(service):
     own = [service.request(11), service.request(11)]
     service.request(12)

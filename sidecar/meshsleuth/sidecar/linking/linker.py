@@ -29,6 +29,8 @@ _CANDIDATES = 64
 _LEAF_AFTER = 20
 """An operation that was answered this often with no call of its own is taken to make none."""
 _MAX_PROCESSES = 1024
+_OVERTAKEN_WITHIN_S = 0.1
+"""Twice the time for which a call waits to learn its process."""
 
 type _Found = tuple[OpenCall | None, ShownLink, float]
 """The parent, how it was found, and the chance that it is the right one."""
@@ -162,6 +164,8 @@ class Linker:
             work = self._connection_per_work.parent_of(call, session, self._makes_calls)
             if work:
                 return work, "inferred", 1.0
+        if not (held or session.is_new) and (last := self._just_answered(call)):
+            return last, "inferred", 1.0
         answered = self._after_response.parent_of(call, idle=not self._in_flight)
         if answered and (not process or answered.route.process in (None, process)):
             return answered, "inferred", 1.0
@@ -183,6 +187,14 @@ class Linker:
             return parent, "inferred", 1.0
         parent, certainty = self._sequences.likeliest(likely, call)
         return parent, "inferred", certainty
+
+    def _just_answered(self, call: OpenCall) -> OpenCall | None:
+        """A message that needs no reply may reach us after the response that was sent behind it."""
+        if call.route.process not in self._serving_processes:
+            return None
+        since = call.started - _OVERTAKEN_WITHIN_S
+        lately = takewhile(lambda answered: answered[0] >= since, reversed(self._answered))
+        return next((r for _, r in lately if r.route.process == call.route.process), None)
 
     def _for_finished_work(self, call: OpenCall, session: Session) -> OpenCall | None:
         """A work that pauses is taken for finished, but its own connection shows otherwise."""
