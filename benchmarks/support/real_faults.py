@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from benchmarks.support.site_stacks import Site
+from tests.support.harness import eventually
 from tests.support.stacks import docker
 
 type Fault = Callable[[Site], AbstractContextManager[None]]
@@ -110,4 +111,5 @@ def connections_used_up(site: Site) -> Iterator[None]:
         yield
     finally:
         site.run("db", "rm", _HOLDING)
-        run_sql(site, _END_HOLDERS[site.kind])
+        # A health check may hold the one connection that is kept for the administrator.
+        eventually(lambda: run_sql(site, _END_HOLDERS[site.kind]) is None)
