@@ -80,6 +80,28 @@ def test_a_message_that_its_response_has_overtaken_stays_with_its_request(servic
     assert connection.call("publish orders")[0] is (request if is_its else None)
 
 
+def test_a_program_that_a_request_starts_calls_for_that_request(service):
+    request = service.request(11)
+    Connection(service, 11).call()
+
+    assert Connection(service, 99).call() == (request, "inferred")
+
+
+@pytest.mark.parametrize("first_is_answered", [True, False])
+def test_a_known_request_takes_no_calls_from_one_that_was_not_looked_up(service, first_is_answered):
+    connection, first = Connection(service, 11), service.request(11)
+    connection.call()
+    service.monitor._linker.lookups_rest_until = 5.0
+    if first_is_answered:
+        service.answer(first)
+    second = service.request()
+
+    parent, link = connection.call()
+
+    assert link == "inferred"
+    assert parent is second or not first_is_answered
+
+
 def test_a_process_with_several_requests_narrows_the_guess_to_those(service):
     own = [service.request(11), service.request(11)]
     service.request(12)

@@ -45,6 +45,8 @@ class Linker:
         self._connection_per_work = ConnectionPerWork(self.works)
         self.carries_ids: dict[int, bool] = {}
         """By the callee's port: whether the last call there had a known id."""
+        self.lookups_rest_until = 0.0
+        """Until then new requests' processes are unknown, so those of older ones show nothing."""
         self._serving_processes: dict[int, None] = {}
         """Those that were seen to make the calls for requests that they hold themselves."""
         self._by_id: dict[str, dict[OpenCall, None]] = {}
@@ -152,7 +154,8 @@ class Linker:
         self, call: OpenCall, ids: tuple[str, ...], traceparent: bytes | None, session: Session
     ) -> _Found:
         self._sequences = self._sequences or CallSequences()
-        process, requests = call.route.process, self.requests()
+        process = call.route.process if call.started >= self.lookups_rest_until else None
+        requests = self.requests()
         held = (
             [request for request in requests if request.route.process == process] if process else []
         )
@@ -164,7 +167,11 @@ class Linker:
             work = self._connection_per_work.parent_of(call, session, self._makes_calls)
             if work:
                 return work, "inferred", 1.0
-        if not (held or session.is_new) and (last := self._just_answered(call)):
+        if (
+            process
+            and not (held or session.is_new)
+            and (last := self._just_answered(call, requests))
+        ):
             return last, "inferred", 1.0
         answered = self._after_response.parent_of(call, idle=not self._in_flight)
         if answered and (not process or answered.route.process in (None, process)):
@@ -188,9 +195,10 @@ class Linker:
         parent, certainty = self._sequences.likeliest(likely, call)
         return parent, "inferred", certainty
 
-    def _just_answered(self, call: OpenCall) -> OpenCall | None:
+    def _just_answered(self, call: OpenCall, requests: list[OpenCall]) -> OpenCall | None:
         """A message that needs no reply may reach us after the response that was sent behind it."""
-        if call.route.process not in self._serving_processes:
+        may_hold_another = any(request.route.process is None for request in requests)
+        if may_hold_another or call.route.process not in self._serving_processes:
             return None
         since = call.started - _OVERTAKEN_WITHIN_S
         lately = takewhile(lambda answered: answered[0] >= since, reversed(self._answered))
@@ -211,14 +219,16 @@ class Linker:
     def _unclaimed(self, requests: list[OpenCall], process: int | None) -> list[OpenCall]:
         """Return the requests that this process may be serving, though it holds none of them.
 
-        nginx may hold them, and hand them to php-fpm in the same container.
+        nginx may hold them, and hand them to php-fpm in the same container. Or the process that
+        holds one has started this process for it.
         """
         if not process:
             return requests
         if process in self._serving_processes:
-            return [request for request in requests if request.route.process is None]
+            return [request for request in requests if not request.route.process]
         taken = (0, *self._serving_processes)
-        return [request for request in requests if request.route.process not in taken]
+        free = [request for request in requests if request.route.process not in taken]
+        return free if free or self.works.open else requests
 
     def _among_carriers(
         self, carriers: dict[OpenCall, None], traceparent: bytes | None

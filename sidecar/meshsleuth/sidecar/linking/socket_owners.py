@@ -5,7 +5,6 @@ database then also holds the socket on which its request came, which links the t
 """
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -33,18 +32,20 @@ class SocketOwners:
     def __init__(self, linker: Linker, clock: Callable[[], float]) -> None:
         self._linker = linker
         self._clock = clock
-        self._rests_until = math.inf
+        self._is_enabled = False
         self._useless = self._asked = self._second = 0
         self._questions: set[asyncio.Task[None]] = set()
 
     def enable(self, inode_of: InodeOf, find: FindOwners) -> None:
-        self._inode_of, self._find, self._rests_until = inode_of, find, 0.0
+        self._inode_of, self._find, self._is_enabled = inode_of, find, True
 
     def is_due(self, route: Route) -> bool:
         """Say whether the next call on this outbound connection needs a look-up."""
-        if self._linker.carries_ids.get(route.upstream.port) or self._clock() < self._rests_until:
+        linker = self._linker
+        if not self._is_enabled or linker.carries_ids.get(route.upstream.port):
             return False
-        return bool(self._linker.is_busy and self._unknown(route))
+        is_resting = self._clock() < linker.lookups_rest_until
+        return not is_resting and linker.is_busy and bool(self._unknown(route))
 
     def _unknown(self, route: Route) -> list[Route]:
         asked_before = self._clock() - _ASK_AGAIN_S
@@ -99,7 +100,7 @@ class SocketOwners:
         self._asked = self._asked + 1 if int(now) == self._second else 1
         self._second = int(now)
         if self._asked >= _MAX_PER_SECOND:
-            self._rests_until = self._second + 1
+            self._linker.lookups_rest_until = self._second + 1
 
     def _weigh(self, route: Route, owners: Owners | None) -> None:
         """If one process serves all requests, as in Node or Go, it shows nothing to know which."""
@@ -107,4 +108,5 @@ class SocketOwners:
         if len(holders) > 1:
             self._useless = self._useless + 1 if set(holders) == {route.process} else 0
         if owners is None or owners.processes == 1 or self._useless >= _USELESS_ANSWERS:
-            self._rests_until, self._useless = self._clock() + _REST_S, _USELESS_ANSWERS // 2
+            self._linker.lookups_rest_until = self._clock() + _REST_S
+            self._useless = _USELESS_ANSWERS // 2
