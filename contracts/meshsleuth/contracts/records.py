@@ -42,6 +42,8 @@ WAITED: Final = 512
 """It waits on purpose, as a blocking pop does, so its time says nothing."""
 OBSERVED: Final = 1024
 """It carried no id, but its link is no guess: a process or a message showed it."""
+NEW_TARGET: Final = 2048
+"""Its path and query had not been asked for lately, so no cache can have held its answer."""
 
 
 class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
@@ -86,6 +88,15 @@ class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
     """Its SQL, with no literal."""
     instance: str | None = None
     """The callee's container, or else its sidecar."""
+    fields: tuple[str, ...] | None = None
+    """Of a sample of 2xx JSON responses: each field's path and type, as in `$.items[].id number`.
+
+    `$` is the whole body, `[]` an array's items and `*` a map's keys. Every parent is listed too.
+    """
+    exception: str | None = None
+    """The type and message of an exception that the callee logged or reported during the call."""
+    frame: str | None = None
+    """Where in the code that exception was raised."""
 
     @property
     def shown_link(self) -> ShownLink:
@@ -125,6 +136,30 @@ class Amendment(msgspec.Struct, array_like=True, tag=2, gc=False):
     """The parent of the service's own span, which is the call's id if we wrote `traceparent`."""
     source: "Span | None" = None
     """The span that recorded the exception, if one did. Its ids and its times are made up."""
+    frame: str | None = None
+
+
+class Saturation(msgspec.Struct, array_like=True, gc=False):
+    """What a service's requests had to wait for in one second. None is unknown."""
+
+    throttled_share: float | None = None
+    """Of the scheduler's periods, those in which it used up its CPU limit."""
+    cpu_limit_cores: float | None = None
+    unaccepted_connections: int | None = None
+    """Those that wait in its listening sockets' queues, since no worker is free to take them."""
+    host_cores: int | None = None
+    host_busy_share: float | None = None
+    host_waiting_per_core: float | None = None
+    """The host's tasks that could run but had no CPU, for each core."""
+
+
+class LoggedError(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """What equal exceptions, or equal error lines, have in common. Its texts are redacted."""
+
+    kind: Literal["exception", "log"]
+    type: str | None
+    message: str
+    frame: str | None
 
 
 class Sample(msgspec.Struct, array_like=True, tag=3):
@@ -146,6 +181,14 @@ class Sample(msgspec.Struct, array_like=True, tag=3):
     """Those that the sidecar turned away, for lack of file descriptors."""
     queues: dict[str, tuple[int, int]] = {}
     """Of a broker: the messages that were published to each queue, and those consumed."""
+    instance: str | None = None
+    """As in `Call`. The next three are about this instance."""
+    saturation: Saturation | None = None
+    errors: list[tuple[LoggedError, int]] = []
+    """The exceptions and error lines of this second, each with its count."""
+    line_pairs: list[tuple[str, str, str, int]] = []
+    """An operation, the templates of two log lines that followed each other in its requests, and
+    how often. An empty template stands for the request's start or end."""
 
 
 class Span(msgspec.Struct, array_like=True, gc=False):

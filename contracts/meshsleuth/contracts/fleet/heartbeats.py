@@ -29,6 +29,9 @@ class Stall(msgspec.Struct):
     usual_ms: float | None
     calls: int = 0
     longest_s: float = 0.0
+    statement: str | None = None
+    """That of the call which has waited longest."""
+    instances: list[str] = []
 
 
 class Heartbeat(msgspec.Struct):

@@ -30,6 +30,9 @@ CAMPAIGNS: Final = f"{_CONTROL}:campaigns"
 CAMPAIGN_RESULTS: Final = f"{_CONTROL}:campaign-results"
 BASELINE: Final = f"{_CONTROL}:baseline"
 BASELINE_CURSOR: Final = f"{_CONTROL}:baseline-cursor"
+BASELINE_HISTORY: Final = f"{_CONTROL}:baseline-history"
+EVENTS: Final = f"{_CONTROL}:events"
+"""A sorted set of deploys, restarts and the like, by their time."""
 
 
 def logged_exceptions(container: str) -> str:
