@@ -1,6 +1,6 @@
 """Apply the checks that users write in `meshsleuth.yaml` to a call.
 
-A failure's reason quotes the check and never the message, because reasons are stored.
+A failure's reason quotes the check and names types, but never a value, because reasons are stored.
 """
 
 import logging
@@ -9,10 +9,7 @@ import runpy
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
-
-import jmespath
-from jmespath.exceptions import JMESPathError
+from typing import NamedTuple
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.config import Check
@@ -27,7 +24,9 @@ from meshsleuth.sidecar.verdicts.check_inputs import (
     message_view,
     request_view,
 )
+from meshsleuth.sidecar.verdicts.expressions import Expression
 from meshsleuth.sidecar.verdicts.failure import Failure
+from meshsleuth.sidecar.verdicts.schemas import Schema
 
 logger = logging.getLogger(__name__)
 
@@ -53,15 +52,15 @@ class CompiledCheck:
     def __init__(self, check: Check) -> None:
         self.source = check
         self.statuses = frozenset(check.status or ())
-        self._holds = jmespath.compile(check.holds) if check.holds else None
-        self._validator = _validator(check.json_schema) if check.json_schema else None
+        self._holds = Expression(check.holds) if check.holds else None
+        self._schema = Schema(check.json_schema) if check.json_schema else None
         self.function = _load_function(check.python) if check.python else None
         self.threads = Threads("check", size=_PYTHON_THREADS, timeout_s=_PYTHON_TIMEOUT_S)
         self.prober = state_probes.Prober(at_once=MAX_RUNNING)
         self.running = 0
         self.waits = bool(check.state or check.python)
         self.reads_request = self._reads("request")
-        self.reads_response = self._reads("response") or self._validator is not None
+        self.reads_response = self._reads("response") or self._schema is not None
 
     def _reads(self, side: str) -> bool:
         expressions = f"{self.source.holds} {self.source.state}"
@@ -71,7 +70,7 @@ class CompiledCheck:
         """One on a whole service is written for HTTP, unless it only limits the time."""
         if self.source.operation:
             return call.is_selected_by(self.source.operation)
-        is_for_time = not (self._holds or self._validator or self.waits or self.statuses)
+        is_for_time = not (self._holds or self._schema or self.waits or self.statuses)
         return call.protocol.carries_headers or (is_for_time and not call.protocol.is_opaque)
 
     def apply(self, scope: View) -> Failure | None:
@@ -85,22 +84,12 @@ class CompiledCheck:
         ):
             raise CannotRunError
         has_content = (response["status"] or 0) // 100 == 2 and response["status"] != 204
-        if self._validator and has_content and request["method"] != "HEAD":
-            try:
-                error = next(self._validator.iter_errors(response["body"]), None)
-            except Exception:  # A reference that leads nowhere, or a body nested too deeply.
-                raise CannotRunError from None
-            if error:
-                place = "/".join(map(str, error.schema_path))
-                return self.failure(f"the body breaks the schema at /{place}")
-        if self._holds:
-            try:
-                holds = self._holds.search(scope) is True
-            except (JMESPathError, TypeError, ValueError):
-                holds = False
-            if not holds:
-                return self.failure(f"does not hold: {self.source.holds}")
-        return None
+        problem = None
+        if self._schema and has_content and request["method"] != "HEAD":
+            problem = self._schema.problem_in(response["body"])
+        if self._holds and not problem:
+            problem = self._holds.problem_in(scope)
+        return self.failure(problem) if problem else None
 
     def failure(self, problem: str, *, is_overdue: bool = False) -> Failure:
         reason = f"{self.source.name}: {problem}" if self.source.name else problem
@@ -116,14 +105,14 @@ class Checker:
         """`matched` gets a True for the subject of each check that meets a call."""
         self._matched = matched
         self._checks = [CompiledCheck(check) for check in checks]
-        self._by_kind: dict[tuple[str, str | None, int], tuple[CompiledCheck, ...]] = {}
+        self._by_kind: dict[tuple[str, str, str | None, int], tuple[CompiledCheck, ...]] = {}
         self._writes = state_probes.WriteLog(clock)
         self._probes_state = any(check.state for check in checks)
         self._warned: set[CompiledCheck] = set()
 
     def prepare(self, call: OpenCall) -> Sequence[CompiledCheck]:
         """Return the checks on this call, and tell the protocol layer what to keep for them."""
-        kind = call.operation, call.also_named, call.route.upstream.port
+        kind = call.protocol.name, call.operation, call.also_named, call.route.upstream.port
         if (checks := self._by_kind.get(kind)) is None:
             checks = self._by_kind[kind] = tuple(one for one in self._checks if one.concerns(call))
             for check in checks:
@@ -211,14 +200,6 @@ def _problem_found_by(function: Callable[..., object], name: str, scope: View) -
     except AssertionError:
         return f"an assertion failed in {name}()"
     return None if result is None or result else f"{name}() returned {result!r}"
-
-
-def _validator(schema: dict[str, Any]) -> Any:
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
-    # With an empty registry, a `$ref` is never fetched over the network.
-    return validator_for(schema)(schema, registry=Registry())
 
 
 _run_file = cache(runpy.run_path)
