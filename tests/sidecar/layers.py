@@ -43,5 +43,6 @@ def converse(upward, downward, *, inbound=False, short_cuts=True, make_layer=Htt
             elif isinstance(command, HandOver):
                 layer = command.layer
     assert not monitor.open
+    monitor.fields.read_some(2**30)
     calls = [record for record in records if isinstance(record, Call)]
     return SimpleNamespace(at_server=got[server], at_client=got[client], calls=calls)

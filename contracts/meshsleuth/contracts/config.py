@@ -100,6 +100,7 @@ class ServiceConfig(Section):
     add_traceparent: bool = True
     decline_tls: bool = False
     logs: bool = True
+    learn_fields: bool = True
     metrics: str | None = None
     """Its Prometheus endpoint, held as a whole URL."""
 

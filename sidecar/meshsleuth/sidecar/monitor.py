@@ -42,6 +42,7 @@ from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy
+from meshsleuth.sidecar.recording.fields.field_sampler import FieldSampler
 from meshsleuth.sidecar.recording.recorder import Recorder
 from meshsleuth.sidecar.verdicts import envelopes
 from meshsleuth.sidecar.verdicts.abandoned_requests import AbandonedRequests
@@ -84,6 +85,7 @@ class Monitor:
         self.queues = recorder.queues
         self.open: set[OpenCall] = set()
         self.oracle = Oracle()
+        self.fields = FieldSampler(lambda service: policies[service].learns_fields, clock)
         self._recorder = recorder
         self._linker = linker
         self._exports = exports
@@ -338,6 +340,7 @@ class Monitor:
         elif call.parent and call.protocol.carries_headers:
             call.parent.children -= 1
         self.oracle.forget(call)
+        self.fields.end(call, None, None)
 
     def until_next_deadline_s(self) -> float:
         """Return a time in which no call can miss its deadline, even one that begins now."""
@@ -414,6 +417,9 @@ class Monitor:
             call.flags |= OVERDUE
         if call.request:
             self._exports.read(call)
-        if call.route.service == OTLP_INTAKE:
-            return None
-        return self._recorder.record(call, failure, skipped, self.roster)
+        response, record = call.response, None
+        if call.route.service != OTLP_INTAKE:
+            record = self._recorder.record(call, failure, skipped, self.roster)
+        if response:
+            self.fields.end(call, response, record)
+        return record

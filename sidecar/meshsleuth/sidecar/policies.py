@@ -33,6 +33,7 @@ class Policy:
     routes: tuple[str, ...] = ()
     """Those that the namer was made with."""
     declines_tls: bool = False
+    learns_fields: bool = True
 
 
 class Policies(dict[str, Policy]):
@@ -89,6 +90,7 @@ class Policies(dict[str, Policy]):
                 service.metrics,
                 routes,
                 service.decline_tls,
+                service.learn_fields,
             )
         self._configured, self.checks_matched = configured, matched
         self.update({name: configured[name.lower()] for name in self})

@@ -65,7 +65,7 @@ class Shape(Enum):
 def shape_of(segment: str) -> Shape:
     text = _PAGE_ENDING.sub("", segment)
     words = words_of(text)
-    unknown = sum(not _is_known(word) for word in words)
+    unknown = sum(not is_known_word(word) for word in words)
     has_digit = any(map(str.isdigit, text))
     if not text or _VERSION.fullmatch(text) or _CUSTOM_METHOD.fullmatch(text):
         return Shape.NAME
@@ -84,7 +84,7 @@ def shape_of(segment: str) -> Shape:
     return Shape.CODE if is_code else Shape.WORD
 
 
-def _is_known(word: str) -> bool:
+def is_known_word(word: str) -> bool:
     return word in _KNOWN or (len(word) > 3 and word.removesuffix("s") in _KNOWN)
 
 

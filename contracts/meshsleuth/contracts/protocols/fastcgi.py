@@ -75,6 +75,8 @@ class _Request(HttpExchange):
             fields = dict(self.response_headers)
             code = fields.get(b"status", b"302" if b"location" in fields else b"200")[:3]
             self.status = int(code) if code.isdigit() else 502
+            if self.on_response_head:
+                self.on_response_head(self)
         self.response_bytes += len(piece)
         self.last_byte = piece[-1:] or self.last_byte
         if self.take_response_body:

@@ -61,6 +61,8 @@ class HttpExchange(Exchange):
     take_request_body: Callable[[bytes], None] | None = None
     take_response_body: Callable[[bytes], None] | None = None
     """The sidecar sets these two if it wants to read a body."""
+    on_response_head: Callable[["HttpExchange"], None] | None = None
+    """The decoder calls it once the status and the headers are set, before any of the body."""
 
     def __init__(self, method: str, target: str, headers: list[Header]) -> None:
         super().__init__(f"{method} *")

@@ -46,6 +46,7 @@ class ExchangeCalls:
             route, exchange.method, exchange.target, fields, protocol
         )
         self.open[exchange] = call
+        exchange.on_response_head = self._note_response_head
         if call.request:
             call.request.headers = [pair for pair in exchange.headers if pair[0] != MESH_HEADER]
             exchange.take_request_body = call.request.add
@@ -59,6 +60,10 @@ class ExchangeCalls:
             call.progressed = self._monitor.clock()
         if is_last and call.request and isinstance(exchange, HttpExchange):
             self._monitor.request_ended(call)
+
+    def _note_response_head(self, exchange: HttpExchange) -> None:
+        if (call := self.open.get(exchange)) and exchange.status:
+            self._monitor.fields.offer(call, exchange.status, dict(exchange.response_headers))
             exchange.take_response_body = call.response.add if call.response else None
 
     def note_response(self, exchange: Exchange) -> None:

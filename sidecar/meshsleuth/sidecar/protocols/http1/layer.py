@@ -143,6 +143,9 @@ class Http1Layer(DuplexLayer):
             return None
         call.status = status
         call.request_bytes, call.response_bytes = exchange.request.length, len(data) - found[1]
+        if sampled := self.monitor.fields.offer(call, status, found[0]):
+            sampled.add(data[found[1] :])
+            sampled.complete = True
         self._pending.pop()
         self.monitor.answered(call)
         return data
@@ -381,6 +384,7 @@ class Http1Layer(DuplexLayer):
         if call.response:
             call.response.headers = framing.all_headers(head)
         exchange.response = framing.response_body(call.method, status, fields)
+        self.monitor.fields.offer(call, status, fields)
         exchange.content_type = fields.get(b"content-type", b"")
         if exchange.response is not NO_BODY and framing.is_event_stream(fields):
             self.monitor.answered(call)

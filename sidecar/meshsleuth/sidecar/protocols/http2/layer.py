@@ -302,6 +302,7 @@ class Http2Layer(DuplexLayer):
         if call.response:
             call.response.headers += block.headers
         if stream.status and call.protocol is Http and not call.unfinished_body:
+            self.monitor.fields.offer(call, stream.status, fields)
             call.unfinished_body = UnfinishedBody(
                 fields.get(b"content-type", b""),
                 has_length=b"content-length" in fields,

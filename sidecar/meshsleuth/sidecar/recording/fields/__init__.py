@@ -1,0 +1,1 @@
+"""Learn the field names and types of JSON responses, from a sample, and never their values."""
