@@ -34,12 +34,14 @@ from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.interception.interceptor import Interceptor
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
 from meshsleuth.sidecar.interception.socket_table import SocketFinder
+from meshsleuth.sidecar.interception.upstream_queues import UpstreamQueues
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.linking.trace_headers import new_call_id
 from meshsleuth.sidecar.metrics.meter import Meter
 from meshsleuth.sidecar.metrics.process_tree_reader import ProcessTreeReader
 from meshsleuth.sidecar.metrics.sampler import Sampler
+from meshsleuth.sidecar.metrics.saturation import SaturationGauge
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.otlp.sink import start_sink
@@ -103,7 +105,11 @@ class Sidecar:
         self._link = link = RedisLink(settings.redis_url)
         self._hits = hits = FaultHits(link, self._outbox.boot)
         self._sampler = Sampler(
-            settings.service, self._outbox, lambda: link.clock_offset_s, self._report_now
+            settings.service,
+            lambda: self._monitor.roster.name_of(self._heartbeat.instance),
+            self._outbox,
+            lambda: link.clock_offset_s,
+            self._report_now,
         )
         self._traffic = TrafficCounts(settings.service, self._outbox.boot, time.monotonic())
         self._policies, linker = Policies(), Linker()
@@ -134,7 +140,9 @@ class Sidecar:
             self._heartbeats.send_now,
             self._take_logged_exception,
         )
-        self._records = RecordSender(link, self._outbox, self._policies, self._before_records)
+        self._records = RecordSender(
+            link, self._outbox, self._policies, self._monitor.fields, self._before_records
+        )
         self._monitor.instance = self._heartbeat.instance
         self._monitor.publications.redis = link.redis
         processes = attacher or (None if settings.pid is None else ProcessTreeReader(settings.pid))
@@ -203,13 +211,24 @@ class Sidecar:
         jobs["subscriptions"] = self._subscriptions.keep_listening
         jobs["fault hits"] = self._hits.keep_reporting
         jobs["samples"] = partial(
-            self._sampler.sample, self._traffic, self._meter, lambda: self._engine.admission.refused
+            self._sampler.sample,
+            self._traffic,
+            self._meter,
+            self._saturation_gauge(),
+            lambda: self._engine.admission.refused,
         )
         jobs["metrics"] = partial(self._sampler.scrape, lambda: self._own_policy.metrics_url)
         jobs["open calls"] = self._watch_connections
         if self._interceptor:
             jobs |= self._interceptor.jobs(self._sampler.next_second)
         return jobs
+
+    def _saturation_gauge(self) -> SaturationGauge:
+        if interceptor := self._interceptor:
+            return SaturationGauge(lambda: interceptor.unaccepted_connections)
+        upstreams = [port.upstream for port in self._settings.ports if port.callee is None]
+        queues = UpstreamQueues(upstreams, lambda: bool(self._engine.connections))
+        return SaturationGauge(queues.unaccepted_connections)
 
     def _lasting_jobs(self) -> dict[str, Job]:
         """Those that go on while open requests finish."""

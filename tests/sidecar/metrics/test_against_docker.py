@@ -79,3 +79,14 @@ def test_a_process_of_docker_exec_counts(container, reader):
 
     docker("exec", container, "sh", "-c", "kill $(cat /dev/shm/pid)")
     level_reaches(reader, "threads", 6)
+
+
+def test_a_cpu_limit_that_is_set_later_is_read(container, reader):
+    assert eventually(lambda: read(reader).cpu_limit).cores is None
+
+    docker("update", "--cpus=0.2", container)
+    docker("exec", container, "python3", "-c", "import time\nwhile time.process_time() < 0.1: pass")
+
+    limit = eventually(lambda: read(reader).cpu_limit)
+    assert limit.cores == 0.2
+    assert 0 < limit.throttled_periods <= limit.periods

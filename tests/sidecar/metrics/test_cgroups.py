@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from meshsleuth.contracts.metrics.measurements import CpuLimit
 from meshsleuth.sidecar.procfs.cgroups import Cgroup
 from meshsleuth.sidecar.procfs.proc_files import parse_mounts
 
@@ -19,6 +20,29 @@ V2_FILES = V2_CPU | {
     "memory.stat": "anon 3000\ninactive_anon 7\ninactive_file 4000\nactive_file 1000\n",
 }
 V1, V2 = "cgroup cgroup rw,cpu,cpuacct,memory", "cgroup2 cgroup rw,nsdelegate"
+PERIODS = {"cpu.stat": "nr_periods 40\nnr_throttled 30\n", "cpu.cfs_period_us": "100000\n"}
+
+
+def cgroup_with(folder, root, source, files):
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    mounts = parse_mounts(f"31 30 0:27 {root} {folder} ro,nosuid shared:9 - {source}\n".encode())
+    return Cgroup(ID, os.getpid(), mounts)
+
+
+@pytest.mark.parametrize(
+    ("source", "files", "expected"),
+    [
+        (V1, {"cpu.cfs_quota_us": "1000\n"}, CpuLimit(0.01, 40, 30)),
+        (V1, {"cpu.cfs_quota_us": "-1\n"}, CpuLimit(None)),
+        (V2, {"cpu.max": "150000 100000\n"}, CpuLimit(1.5, 40, 30)),
+        (V2, {"cpu.max": "max 100000\n"}, CpuLimit(None)),
+        (V2, {"cpu.max": "1 0\n"}, None),
+        (V2, {}, None),
+    ],
+)
+def test_cpu_limit(tmp_path, source, files, expected):
+    assert cgroup_with(tmp_path, f"/{ID}", source, PERIODS | files).cpu_limit() == expected
 
 
 @pytest.mark.parametrize(
@@ -32,10 +56,6 @@ V1, V2 = "cgroup cgroup rw,cpu,cpuacct,memory", "cgroup2 cgroup rw,nsdelegate"
     ],
 )
 def test_cpu_and_memory_are_the_containers_or_unknown(tmp_path, root, source, files, expected):
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    mounts = parse_mounts(f"31 30 0:27 {root} {tmp_path} ro,nosuid shared:9 - {source}\n".encode())
-
-    cgroup = Cgroup(ID, os.getpid(), mounts)
+    cgroup = cgroup_with(tmp_path, root, source, files)
 
     assert (cgroup.cpu_s(), cgroup.memory_bytes()) == expected

@@ -8,6 +8,7 @@ from mitmproxy.proxy.context import Context
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.protocols.parts import Exchange
+from meshsleuth.contracts.protocols.sql.postgres import Postgres
 from meshsleuth.contracts.protocols.tcp import ByteRelay
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.open_call import Route
@@ -230,3 +231,19 @@ def test_a_stalled_request_is_put_down_to_the_call_that_it_waits_for():
     shop.now += 15
 
     assert shop.stalls() == [("db", "tcp 5432", 1, 5)]
+
+
+def test_a_stall_names_its_oldest_statement_and_its_instances():
+    shop = Shop()
+    for number in (1, 2):
+        User(shop)
+        exchange, route = Exchange("SELECT orders"), Route(False, "db", Address("db", 5432))
+        exchange.statement = f"SELECT column_{number} FROM orders"
+        shop.monitor.begin_call(route, Postgres, exchange, Session())
+        route.instance = f"db-{number}"
+        shop.now += 15
+
+    (stall,) = shop.monitor.stalls(set)
+
+    assert stall.statement == "SELECT column_1 FROM orders"
+    assert sorted(stall.instances) == ["db-1", "db-2"]

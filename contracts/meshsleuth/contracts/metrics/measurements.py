@@ -21,6 +21,13 @@ class JvmMeasurements(msgspec.Struct):
     """Where its agent's two files, requests and replies, start in the accompanying descriptors."""
 
 
+class CpuLimit(msgspec.Struct):
+    cores: float | None
+    """None if there is no limit."""
+    periods: int = 0
+    throttled_periods: int = 0
+
+
 class Measurements(msgspec.Struct):
     """What could not be read is left out."""
 
@@ -31,3 +38,4 @@ class Measurements(msgspec.Struct):
     cpu_s: dict[str, float] = {}
     """By its source, the best first. A rate across two sources would be wrong."""
     jvms: list[JvmMeasurements] = []
+    cpu_limit: CpuLimit | None = None

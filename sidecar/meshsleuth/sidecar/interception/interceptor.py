@@ -23,6 +23,7 @@ from meshsleuth.sidecar.interception.socket_table import (
     SYN_SENT,
     TcpSocket,
     tcp_sockets,
+    unaccepted_in,
 )
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE
 from meshsleuth.sidecar.proxy.connection_handler import Engine
@@ -50,6 +51,8 @@ class Interceptor:
         self.redirects = Redirects(*self._own_ports)
         self.endpoints: list[Address] = []
         """Where the service accepts connections."""
+        self.unaccepted_connections: int | None = None
+        """In the service's accept queues, as of the latest scan."""
         self.on_change: Callable[[], None] = lambda: None
         """Of the addresses or the endpoints."""
         self.on_left_alone: Callable[[], None] = lambda: None
@@ -114,7 +117,11 @@ class Interceptor:
 
     def _scan_ports(self) -> None:
         self._scanned = time.monotonic()
-        listeners = [s for s in tcp_sockets(LISTENING) if s.local.port not in self._own_ports]
+        found = [s for s in tcp_sockets(LISTENING) if s.local.port not in self._own_ports]
+        self.unaccepted_connections = unaccepted_in(
+            [s for s in found if s.local != self._collector]
+        )
+        listeners = [listener._replace(unaccepted=0) for listener in found]
         if listeners and listeners == self._listeners:
             return
         self._listeners = listeners

@@ -8,7 +8,7 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Final, NamedTuple
 
 from meshsleuth.common.addresses import Address
@@ -26,6 +26,7 @@ _INET_DIAG_SKV6ONLY = 11
 _HEADER = struct.Struct("=IHH8x")
 _REQUEST = struct.Struct("=BB2xI48x")
 _ENTRY = struct.Struct("!BB2xHH16s16s32x")
+_RECEIVE_QUEUE = struct.Struct("=56xI")
 _ATTRIBUTE = struct.Struct("=HH")
 _IPV4_MAPPED = bytes(10) + b"\xff\xff"
 
@@ -35,6 +36,8 @@ class TcpSocket(NamedTuple):
     local: Address
     remote: Address
     ipv6_only: bool = False
+    unaccepted: int = 0
+    """Of a listener: the connections that wait for `accept`."""
 
 
 def tcp_sockets(*states: int) -> list[TcpSocket]:
@@ -42,6 +45,10 @@ def tcp_sockets(*states: int) -> list[TcpSocket]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
         families = (socket.AF_INET, socket.AF_INET6)
         return [_parse(entry) for family in families for entry in _dump(kernel, family, wanted)]
+
+
+def unaccepted_in(listeners: Collection[TcpSocket]) -> int | None:
+    return sum(listener.unaccepted for listener in listeners) if listeners else None
 
 
 def _dump(kernel: socket.socket, family: int, states: int) -> Iterator[bytes]:
@@ -69,6 +76,7 @@ def _parse(entry: bytes) -> TcpSocket:
         Address(_host(family, local), local_port),
         Address(_host(family, remote), remote_port),
         state == LISTENING and _attributes(entry).get(_INET_DIAG_SKV6ONLY) == b"\x01",
+        _RECEIVE_QUEUE.unpack_from(entry)[0] if state == LISTENING else 0,
     )
 
 

@@ -65,6 +65,7 @@ class ContainerReader:
         if (cpu_s := cgroup.cpu_s()) is not None:
             measured.cpu_s["cgroup"] = cpu_s
         measured.cpu_s["processes"] = cpu_s_of(processes)
+        measured.cpu_limit = cgroup.cpu_limit()
         if (memory_bytes := cgroup.memory_bytes()) is not None:
             measured.levels["memory_bytes"] = memory_bytes
         else:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from meshsleuth.contracts.metrics.measurements import Measurements
+from meshsleuth.contracts.metrics.measurements import CpuLimit, Measurements
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.procfs.rates import Rates
 
@@ -20,10 +20,12 @@ class Meter:
         self._measure = measure
         self._jvms = jvms
         self._cpu = Rates()
+        self.cpu_limit: CpuLimit | None = None
+        """As of the latest read."""
 
     async def read(self) -> dict[str, float]:
         await self._jvms.exchange()
-        answer = None
+        answer = self.cpu_limit = None
         with suppress(TimeoutError):
             async with asyncio.timeout(_MEASURE_TIMEOUT_S):
                 answer = await self._measure()
@@ -33,6 +35,7 @@ class Meter:
             self._jvms.skip_measurements()
             return {}
         measured, descriptors = answer
+        self.cpu_limit = measured.cpu_limit
         metrics = measured.levels | self._jvms.take_measurements(measured, descriptors)
         if cores := list(self._cpu.per_second(measured.cpu_s, measured.at_s).values()):
             metrics["cpu_cores"] = cores[0]

@@ -11,6 +11,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.launching.messages import Owners
 from meshsleuth.contracts.metrics.measurements import Measurements
 from meshsleuth.sidecar.java.reader import JvmReader
+from meshsleuth.sidecar.procfs.cgroups import Cgroup
 from meshsleuth.sidecar.procfs.proc_files import ProcessUsage, private_bytes, written_bytes
 from meshsleuth.sidecar.procfs.process_sums import cpu_s_of, level_from, levels_of
 from meshsleuth.sidecar.procfs.socket_owners import owners_of
@@ -28,6 +29,9 @@ class ProcessTreeReader:
         except (psutil.Error, ValueError, OverflowError):
             raise UserError(f"--pid: there is no process {pid}. Start the service first.") from None
         self._examined: dict[int, psutil.Process | None] = {}
+        self._cgroup: Cgroup | None = None
+        with suppress(OSError):
+            self._cgroup = Cgroup.of_process(pid)
         self._jvms = JvmReader()
         self._thread = Threads("the meter", size=1, timeout_s=_READ_TIMEOUT_S)
         self._reading: asyncio.Task[tuple[Measurements, list[int]]] | None = None
@@ -56,6 +60,7 @@ class ProcessTreeReader:
         # A process tree has no folder and no memory account of its own, so these stand in.
         measured.levels |= level_from("disk_bytes", written_bytes, processes)
         measured.levels |= level_from("memory_bytes", private_bytes, processes)
+        measured.cpu_limit = self._cgroup.cpu_limit() if self._cgroup else None
         measured.jvms, descriptors = self._jvms.read(processes)
         return measured, descriptors
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from meshsleuth.contracts.metrics.names import OwnMetrics
 from meshsleuth.sidecar.metrics.meter import Meter
+from meshsleuth.sidecar.metrics.saturation import SaturationGauge
 from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
 from meshsleuth.sidecar.supervision import Threads
@@ -17,26 +18,35 @@ class Sampler:
     def __init__(
         self,
         service: str,
+        instance: Callable[[], str],
         outbox: Outbox,
         clock_offset_s: Callable[[], float],
         on_sampled: Callable[[], None],
     ) -> None:
         self._service = service
+        self._instance = instance
         self._outbox = outbox
         self._clock_offset_s = clock_offset_s
         self._on_sampled = on_sampled
         self._scraping = Threads("the scraper", size=1, timeout_s=_SCRAPE_TIMEOUT_S)
 
     async def sample(
-        self, traffic: TrafficCounts, meter: Meter | None, refused: Callable[[], int]
+        self,
+        traffic: TrafficCounts,
+        meter: Meter | None,
+        gauge: SaturationGauge,
+        refused: Callable[[], int],
     ) -> None:
         while True:
             await self.next_second()
             resources: dict[str, float] = {}
             samples = list(traffic.take_samples(time.monotonic(), resources, refused()))
+            own = next(sample for sample in samples if sample.service == self._service)
+            own.instance = self._instance()
             try:
                 if meter:
                     resources.update(await meter.read())
+                own.saturation = gauge.read(meter.cpu_limit if meter else None)
             finally:
                 # The traffic's figures do not depend on the meter.
                 for sample in samples:

@@ -59,10 +59,14 @@ class Roster:
         else:
             route.meshed = False
 
+    def name_of(self, sidecar: str) -> str:
+        """Give a sidecar's instance the name of its container, if it has one."""
+        return self._names.get(sidecar, sidecar)
+
     def instance_of(self, route: Route, own: str) -> str | None:
         """Name the callee's container, or else its sidecar. `own` is this sidecar's instance."""
         if route.inbound:
-            return self._names.get(own, own)
+            return self.name_of(own)
         if route.peer is None:
             return self._listeners.get(route.upstream)
         return container.name if (container := self._by_address.get(route.peer)) else None

@@ -51,9 +51,16 @@ def find_stalls(
             is_overdue_itself = own.usual_s and cause.quiet_s(now) > own.overdue_after_s()
             usual_s = own.usual_s if is_overdue_itself else times.usual_s
             stalls[key] = Stall(*key, usual_ms=usual_s and usual_s * 1000)
-        stalls[key].calls += 1
-        stalls[key].longest_s = max(stalls[key].longest_s, cause.quiet_s(now))
+        _add_to(stalls[key], cause, now)
     return sorted(stalls.values(), key=lambda stall: -stall.calls)[:_MAX_REPORTED]
+
+
+def _add_to(stall: Stall, cause: OpenCall, now: float) -> None:
+    stall.calls += 1
+    if cause.quiet_s(now) > stall.longest_s:
+        stall.longest_s, stall.statement = cause.quiet_s(now), cause.statement
+    if (instance := cause.route.instance) and instance not in stall.instances:
+        stall.instances.append(instance)
 
 
 def _overdue(calls: list[OpenCall], times: ResponseTimes, now: float) -> list[OpenCall]:
