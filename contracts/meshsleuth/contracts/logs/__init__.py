@@ -1,0 +1,1 @@
+"""Read what services write to their logs."""
