@@ -44,6 +44,8 @@ OBSERVED: Final = 1024
 """It carried no id, but its link is no guess: a process or a message showed it."""
 NEW_TARGET: Final = 2048
 """Its path and query had not been asked for lately, so no cache can have held its answer."""
+ORPHAN: Final = 4096
+"""Its parent's span is missing, so it hangs from the root of its trace."""
 
 
 class Call(msgspec.Struct, array_like=True, tag=1, gc=False):
@@ -206,6 +208,9 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     error: str | None = None
     peer: str | None = None
     """Whom a client span called."""
+    exception: str | None = None
+    frame: str | None = None
+    """Both as in `Call`, and only if the span failed."""
 
 
 class Spans(msgspec.Struct, array_like=True, tag=4):

@@ -31,6 +31,7 @@ CAMPAIGN_RESULTS: Final = f"{_CONTROL}:campaign-results"
 BASELINE: Final = f"{_CONTROL}:baseline"
 BASELINE_CURSOR: Final = f"{_CONTROL}:baseline-cursor"
 BASELINE_HISTORY: Final = f"{_CONTROL}:baseline-history"
+BASELINE_FORGOTTEN: Final = f"{_CONTROL}:baseline-forgotten"
 EVENTS: Final = f"{_CONTROL}:events"
 """A sorted set of deploys, restarts and the like, by their time."""
 

@@ -5,20 +5,25 @@
     PATH          the operations that it called, in order
     ANSWER        its status and the length of its response, in transactions that passed
     REQUEST_SIZE  the length of its request, in transactions that passed
+    WORKLOAD      its own time again, beside what shows how much it had to do
+    STATUS        how it ended, and whether one of its own calls had been refused or had failed
+    CALLS         how often it called each operation, and each service
+    FIELDS        the paths and types in its JSON response, if that was sampled
 
 Series and their values are a stored format.
 """
 
 import math
+import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from meshsleuth.contracts.metrics.latencies import quantile
-from meshsleuth.contracts.records import ABANDONED, WAITED, Call
+from meshsleuth.contracts.records import ABANDONED, NEW_TARGET, WAITED, Call
 from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
@@ -27,7 +32,18 @@ GAP: Final = "gap"
 PATH: Final = "path"
 ANSWER: Final = "answer"
 REQUEST_SIZE: Final = "question"
+WORKLOAD: Final = "workload"
+STATUS: Final = "status"
+CALLS: Final = "calls"
+FIELDS: Final = "fields"
 TIMES: Final = (OWN, GAP)
+
+OK: Final = "OK"
+FAILED: Final = "failed"
+"""Two statuses. Each other one is a 3xx, a 4xx or a protocol's error code."""
+ANY_OPERATION: Final = ""
+EACH_REQUEST: Final = ("", ANY_OPERATION, 0)
+"""Among `CALLS`, it counts the requests, since a callee that was not called has no value."""
 
 MAX_PATH: Final = 12
 _BUCKETS_PER_DOUBLING = 8
@@ -56,25 +72,38 @@ type Answer = tuple[int | None, int | None]
 """The HTTP status, or gRPC's own, and the response's rounded length."""
 
 
-class Measured(msgspec.Struct, frozen=True, gc=False):
+type Status = tuple[str, bool]
+type CallCount = tuple[str, str, int]
+"""A service, its operation or `ANY_OPERATION`, and how often one request called it."""
+
+
+class Workload(NamedTuple):
+    """How much a call had to do. Times are comparable only among calls for which this is alike."""
+
+    size_doublings: int
+    """Of its request and response. With no length of its own, it has that of its caller."""
+    call_doublings: int
+    is_new_target: bool
+    statement_hash: int
+    caller_hash: int
+    """Of the operation that sent the statement. Both are zero if there is no statement."""
+
+
+class Measured(msgspec.Struct, gc=False, frozen=True):
     """One call's value for each series, or None where it has none."""
 
     service: str
     operation: str
     caller: str | None
-    own_bucket: int | None
-    gap_bucket: int | None
-    path: Path | None
-    answer: Answer | None
-    request_bytes: int | None
-
-
-class Slice(NamedTuple):
-    """A part of a window."""
-
-    start_s: float
-    end_s: float
-    histograms: Histograms
+    status: Status
+    fields: tuple[str, ...] | None
+    own_bucket: int | None = None
+    workload: tuple[int, int, bool, int, int] | None = None
+    gap_bucket: int | None = None
+    callees: tuple[tuple[str, str], ...] | None = None
+    """In order, with repeats."""
+    answer: Answer | None = None
+    request_bytes: int | None = None
 
 
 def time_bucket(milliseconds: float) -> int:
@@ -111,57 +140,105 @@ def _size(length: int | None) -> int | None:
     return length and round(math.exp2(round(math.log2(length) * _SIZE_STEPS) / _SIZE_STEPS))
 
 
+def status_of(call: Call) -> str:
+    if call.phase:
+        return FAILED
+    is_redirect = call.status in (301, 302, 303, 307, 308)
+    return call.error_code or (str(call.status) if is_redirect or (call.status or 0) >= 400 else OK)
+
+
 def measure(transaction: Assembled) -> list[Measured]:
     """Measure each call. Equal ones are counted before they are spelled out."""
     # A lost record would count as its parent's own time.
     if not transaction.whole or transaction.outcome == "background":
         return []
-    found: list[Measured] = []
+    return [
+        _measure(transaction, call)
+        for call in transaction.calls.values()
+        # A user who left early shows neither the call's time nor its answer.
+        if not call.flags & WAITED and (call.phase or not call.flags & ABANDONED)
+    ]
+
+
+def _measure(transaction: Assembled, call: Call) -> Measured:
+    below = transaction.children.get(call.id, ())
+    status = status_of(call)
+    is_passed_on = status != OK and any(status_of(child) != OK for child in below)
+    known = call.service, call.operation, call.caller, (status, is_passed_on), call.fields
+    if (duration_ms := call.duration_ms) is None or (call.phase and not timed_out(call)):
+        return Measured(*known)
     passed = transaction.outcome == "passed"
-    for call in transaction.calls.values():
-        if (duration_ms := call.duration_ms) is None or (call.phase and not timed_out(call)):
-            continue
-        if call.flags & WAITED:
-            continue
-        if call.flags & ABANDONED and not call.phase:
-            continue  # Its user left early, so neither its time nor its answer is known.
-        own = gap = answer = request_size = None
-        path: Path | None = None
-        if (below := transaction.children.get(call.id)) is None:
-            own, path = time_bucket(duration_ms), ()
-        # A pause before a retry is the fault of the call that failed.
-        elif passed or not any(child.phase for child in below):
-            own = time_bucket(transaction.own_ms(call) or 0)
-            path = tuple({(child.service, child.operation): None for child in below})[:MAX_PATH]
-        view = transaction.caller_views.get(call.id, call)
-        if call.phase:
-            path = None
-        elif view is not call and view.duration_ms is not None:
-            gap = time_bucket(view.duration_ms - duration_ms)
-        if passed:
-            answer, request_size = _answer(call), call.request_bytes and _size(call.request_bytes)
-        found.append(
-            Measured(
-                call.service, call.operation, call.caller, own, gap, path, answer, request_size
-            )
+    own = workload = gap = callees = None
+    # A pause before a retry is the fault of the call that failed.
+    if passed or not any(child.phase for child in below):
+        own = time_bucket((transaction.own_ms(call) or 0) if below else duration_ms)
+        workload = _workload(transaction, call, len(below))
+        callees = None if call.phase else tuple([(c.service, c.operation) for c in below])
+    view = transaction.caller_views.get(call.id, call)
+    if not call.phase and view is not call and view.duration_ms is not None:
+        gap = time_bucket(view.duration_ms - duration_ms)
+    if not passed:
+        return Measured(*known, own, workload, gap, callees)
+    request_size = call.request_bytes and _size(call.request_bytes)
+    return Measured(*known, own, workload, gap, callees, _answer(call), request_size)
+
+
+def _workload(transaction: Assembled, call: Call, calls: int) -> tuple[int, int, bool, int, int]:
+    parent = transaction.calls.get(call.parent or "")
+    sized = parent if parent and call.response_bytes is None else call
+    size = ((sized.request_bytes or 0) + (sized.response_bytes or 0)).bit_length()
+    # A query is new if the request that caused it is.
+    is_new = bool(
+        (call.flags | (parent.flags if parent and call.status is None else 0)) & NEW_TARGET
+    )
+    if not call.statement:
+        return size, calls.bit_length(), is_new, 0, 0
+    return size, 0, is_new, hash_of(call.statement), hash_of(parent.operation if parent else "")
+
+
+@lru_cache(maxsize=4096)
+def hash_of(text: str) -> int:
+    """Never zero, and short, since each value of a histogram repeats it."""
+    return zlib.crc32(text.encode(errors="replace")) % 0xFFFF + 1
+
+
+def calls_that(
+    transaction: Assembled, series: Series, is_wanted: Callable[[Any], bool]
+) -> list[Call]:
+    """Return the calls that added a wanted value to this series."""
+    return [
+        call
+        for call in transaction.calls.values()
+        if (call.service, call.operation) == (series.service, series.operation)
+        and any(
+            own == series and is_wanted(value)
+            for own, value in measures_in(_measure(transaction, call))
         )
-    return found
-
-
-def measures_of(transaction: Assembled) -> Iterator[tuple[SeriesKey, Any]]:
-    for measured in measure(transaction):
-        yield from measures_in(measured)
+    ]
 
 
 def measures_in(measured: Measured) -> Iterator[tuple[SeriesKey, Any]]:
     service, operation = measured.service, measured.operation
-    if measured.own_bucket is not None:
+    yield (STATUS, service, operation, None), measured.status
+    for field in measured.fields or ():
+        yield (FIELDS, service, operation, None), field
+    if measured.own_bucket is not None and measured.workload:
         yield (OWN, service, operation, None), measured.own_bucket
+        yield (WORKLOAD, service, operation, None), (*measured.workload, measured.own_bucket)
     if measured.gap_bucket is not None:
         yield (GAP, service, operation, measured.caller), measured.gap_bucket
-    if measured.path is not None:
-        yield (PATH, service, operation, None), measured.path
+    if measured.callees is not None:
+        yield (PATH, service, operation, None), tuple(dict.fromkeys(measured.callees))[:MAX_PATH]
+        for count in call_counts(measured.callees):
+            yield (CALLS, service, operation, None), count
     if measured.answer:
         yield (ANSWER, service, operation, None), measured.answer
     if measured.request_bytes:
         yield (REQUEST_SIZE, service, operation, measured.caller), measured.request_bytes
+
+
+def call_counts(callees: Sequence[tuple[str, str]]) -> list[CallCount]:
+    if not callees:
+        return [EACH_REQUEST]
+    counts = Counter(callees) + Counter((service, ANY_OPERATION) for service, _ in callees)
+    return [EACH_REQUEST, *((to, name, _size(n) or n) for (to, name), n in counts.items())]

@@ -5,6 +5,7 @@ A tally maps a tuple to a count. The tuple's first item says what is counted:
     (TOTAL, outcome)                                transactions
     (INVOLVED, service, operation, outcome)         transactions that involve a component
     (ORIGIN, service, operation, outcome, cause)    transactions whose failure starts there
+    (INVOLVED_INSTANCE, ...), (ORIGIN_INSTANCE, ...)  the same, with an instance for the operation
     (ROW, outcome, components)                      transactions with this row of the matrix
     (EDGE, caller, service, operation, result)      calls that pass, fail or are background,
                                                     with their protocol appended if it is known
@@ -24,6 +25,7 @@ from typing import Any, Final, Literal, NamedTuple
 import msgspec
 
 from meshsleuth.diagnoser.counts.histograms import (
+    Histogram,
     Histograms,
     Measured,
     Profile,
@@ -33,11 +35,13 @@ from meshsleuth.diagnoser.counts.histograms import (
     measures_in,
 )
 from meshsleuth.diagnoser.transactions.assembly import Assembled, Outcome
-from meshsleuth.diagnoser.transactions.origins import cause_of, origins_of, reached_entry
+from meshsleuth.diagnoser.transactions.origins import CAUSES, cause_of, origins_of, reached_entry
 
 TOTAL: Final = "total"
 INVOLVED: Final = "involved"
 ORIGIN: Final = "origin"
+INVOLVED_INSTANCE: Final = "involved-instance"
+ORIGIN_INSTANCE: Final = "origin-instance"
 ROW: Final = "row"
 EDGE: Final = "edge"
 LINK: Final = "link"
@@ -99,11 +103,24 @@ class Tally(Counter[Key]):
         else:
             add_counts(own, values)
 
-    def involvements(self) -> list[Involvement]:
-        return [Involvement._make((*key, count)) for key, count in self._of_kind(INVOLVED)]
+    def histogram(self, series: SeriesKey) -> Histogram:
+        return +Counter(self.histograms.get(series))
 
-    def origins(self) -> list[OriginCount]:
-        return [OriginCount._make((*key, count)) for key, count in self._of_kind(ORIGIN)]
+    def involvements(self, kind: str = INVOLVED) -> list[Involvement]:
+        return [Involvement._make((*key, count)) for key, count in self._of_kind(kind)]
+
+    def origins(self, kind: str = ORIGIN) -> list[OriginCount]:
+        return [OriginCount._make((*key, count)) for key, count in self._of_kind(kind)]
+
+    def involving(self, component: Component, kind: str = INVOLVED) -> int:
+        return sum(self[kind, *component, outcome] for outcome in ("passed", "failed", "masked"))
+
+    def starting_at(self, component: Component, outcomes: Iterable[str]) -> int:
+        return sum(self[ORIGIN, *component, one, cause] for one in outcomes for cause in CAUSES)
+
+    def queues(self) -> list[tuple[str, str]]:
+        """Return each queue with its broker first."""
+        return sorted({(str(key[0]), str(key[1])) for key, _ in self._of_kind(QUEUE)})
 
     def rows(self) -> list[MatrixRow]:
         return [MatrixRow._make((*key, count)) for key, count in self._of_kind(ROW)]
@@ -112,13 +129,21 @@ class Tally(Counter[Key]):
         return [EdgeCount._make((*(*key, None)[:5], count)) for key, count in self._of_kind(EDGE)]
 
     def queues_of(self, broker: str) -> list[str]:
-        return sorted({str(key[1]) for key, _ in self._of_kind(QUEUE) if key[0] == broker})
+        return [queue for owner, queue in self.queues() if owner == broker]
 
     def skipped_checks(self) -> int:
         return sum(count for _, count in self._of_kind(SKIPPED))
 
     def _of_kind(self, kind: str) -> Iterator[tuple[Key, int]]:
         return ((key[1:], count) for key, count in self.items() if key[0] == kind and count > 0)
+
+
+class Slice(NamedTuple):
+    """A part of a window."""
+
+    start_s: float
+    end_s: float
+    tally: Tally
 
 
 def add_counts(total: dict[Any, int], more: Mapping[Any, int]) -> None:
@@ -136,6 +161,7 @@ class _CallShape(msgspec.Struct, frozen=True, gc=False):
     link: str
     passed: bool
     skipped_checks: int
+    instance: str | None
 
 
 class _OriginShape(msgspec.Struct, frozen=True, gc=False):
@@ -143,6 +169,7 @@ class _OriginShape(msgspec.Struct, frozen=True, gc=False):
     operation: str
     outcome: Outcome
     cause: str
+    instance: str | None
 
 
 class Shape(msgspec.Struct, frozen=True, gc=False):
@@ -164,6 +191,7 @@ def shape_of(transaction: Assembled) -> Shape:
                 c.shown_link,
                 not c.phase,
                 c.skipped_checks,
+                c.instance,
             )
             for c in transaction.calls.values()
         ]
@@ -173,7 +201,13 @@ def shape_of(transaction: Assembled) -> Shape:
     origins = origins_of(transaction)
     visible = reached_entry(transaction, origins)
     shapes = (
-        _OriginShape(c.service, c.operation, "failed" if c.id in visible else "masked", cause_of(c))
+        _OriginShape(
+            c.service,
+            c.operation,
+            "failed" if c.id in visible else "masked",
+            cause_of(c),
+            c.instance,
+        )
         for c in origins
     )
     return Shape(transaction.outcome, calls, tuple(shapes))
@@ -196,13 +230,18 @@ def add_shape(tally: Tally, shape: Shape, times: int) -> None:
     tally[ROW, outcome, tuple(operations)] += times
     for component in (*operations, *{(service, None) for service, _ in operations}):
         tally[INVOLVED, *component, outcome] += times
+    for instance in {(call.service, call.instance) for call in shape.calls if call.instance}:
+        tally[INVOLVED_INSTANCE, *instance, outcome] += times
     # A component counts once in a transaction, and as visible if any of its failures was.
-    origins: dict[Component, tuple[Outcome, str | None]] = {}
+    origins: dict[Key, tuple[Outcome, str]] = {}
     for origin in sorted(shape.origins, key=lambda origin: origin.outcome == "masked"):
-        origins.setdefault((origin.service, origin.operation), (origin.outcome, origin.cause))
-        origins.setdefault((origin.service, None), (origin.outcome, origin.cause))
-    for component, how in origins.items():
-        tally[ORIGIN, *component, *how] += times
+        how = origin.outcome, origin.cause
+        origins.setdefault((ORIGIN, origin.service, origin.operation), how)
+        origins.setdefault((ORIGIN, origin.service, None), how)
+        if origin.instance:
+            origins.setdefault((ORIGIN_INSTANCE, origin.service, origin.instance), how)
+    for place, how in origins.items():
+        tally[*place, *how] += times
 
 
 def add_measured(tally: Tally, measured: Measured, times: int) -> None:

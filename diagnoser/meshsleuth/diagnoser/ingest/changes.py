@@ -8,6 +8,7 @@ import msgspec
 from meshsleuth.contracts.records import Amendment, Sample
 from meshsleuth.diagnoser.counts.histograms import Measured, measure
 from meshsleuth.diagnoser.counts.logs import log_counts_in
+from meshsleuth.diagnoser.counts.saturation import saturation_in
 from meshsleuth.diagnoser.counts.tallies import (
     LOST,
     QUEUE,
@@ -62,7 +63,7 @@ class ChangeLog:
             tally = self.changes.tallies[int(sample.at_s)]
             tally[QUEUE, sample.service, queue, "published"] += published
             tally[QUEUE, sample.service, queue, "consumed"] += consumed
-        for series, values in log_counts_in(sample):
+        for series, values in (*log_counts_in(sample), *saturation_in(sample)):
             self.changes.tallies[int(sample.at_s)].add_histogram(series, values)
 
     def count(self, transaction: Assembled, sign: int = 1) -> None:

@@ -11,14 +11,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Final
 
 from redis.asyncio import Redis
 
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
-from meshsleuth.diagnoser.counts.tallies import Tally
+from meshsleuth.diagnoser.counts.tallies import Slice, Tally
 from meshsleuth.diagnoser.storage.bucket_format import add_rows, add_up
 from meshsleuth.diagnoser.storage.bucket_reader import (
     SUMMARY_KEPT_S,
@@ -34,6 +34,8 @@ WIDTHS: Final = tuple(RETENTION_S)
 CLOCK_FIELD: Final = "clock"
 """In a partition's state: the time up to which its stream has been read."""
 _SUMMARISED = WIDTHS[2:]
+_FINE_END_S = 15
+"""Longer than a bucket waits to be rolled up."""
 _SETTLED_S = 75
 """By then a bucket has been rolled up, and late verdicts have come."""
 _USUAL_WINDOW_S = 3600
@@ -48,11 +50,13 @@ class Window:
     start_s: int
     end_s: int
     tally: Tally
-    slices: list[tuple[BucketRange, Tally]]
+    slices: list[Slice]
     """The same counts bucket by bucket, in order."""
     renames: Renames
     lag_s: float
     """How much of the window's end has not been read from the streams yet."""
+    asked_end_s: float
+    """Before it was widened to a whole bucket."""
 
 
 def snap(start_s: float, end_s: float, now_s: float) -> tuple[int, int]:
@@ -92,6 +96,7 @@ async def read_window(
     *,
     needs_rows: Callable[[Tally], bool] = lambda _: False,
     histograms: bool = True,
+    by_the_second: bool = False,
 ) -> Window:
     """The matrix's rows are dear, so `needs_rows` is asked once the other counts are known."""
     start, end = snap(start_s, end_s, now_s)
@@ -99,8 +104,11 @@ async def read_window(
     for names in PARTITION_KEYS:
         pipeline.hmget(names.state, [CLOCK_FIELD, *map(watermark_field, WIDTHS[1:])])
     states = [[float(value or 0) for value in state] for state in await pipeline.execute()]
-    marks = (dict(zip(WIDTHS[1:], map(int, state[1:]), strict=True)) for state in states)
-    covers = [cover_with_buckets(start, end, watermarks) for watermarks in marks]
+    limits = _fixed_watermarks(start if by_the_second else end - _FINE_END_S, now_s)
+    marks = (map(min, limits, map(int, state[1:])) for state in states)
+    covers = [
+        cover_with_buckets(start, end, dict(zip(WIDTHS[1:], own, strict=True))) for own in marks
+    ]
     wide = set.intersection(*({*_worth_a_summary(own, now_s)} for own in covers))
     summaries = await read_summaries(redis, sorted(wide))
     buckets = await read_buckets(redis, [_without(own, wide) for own in covers])
@@ -113,12 +121,25 @@ async def read_window(
         total, slices = Tally(), []
         for bucket in sorted(buckets, key=lambda bucket: bucket.start):
             total.add(tally := add_up(buckets[bucket], rows=False, histograms=histograms))
-            slices.append((bucket, renames.in_tally(tally)))
+            slices.append(Slice(bucket.start, bucket.end, renames.in_tally(tally)))
         if needs_rows(total):
             add_rows(total, chain.from_iterable(buckets.values()))
-        return Window(start, end, renames.in_tally(total), slices, renames, lag_s)
+        return Window(start, end, renames.in_tally(total), slices, renames, lag_s, end_s)
 
     return await asyncio.to_thread(add_all)
+
+
+def _fixed_watermarks(fine_from_s: int, now_s: float) -> list[int]:
+    """Keep a window's end in narrow buckets for as long as those exist.
+
+    The real watermarks move on, and would cut the same window into other slices a minute later.
+    """
+    limits = []
+    for narrow, wide in pairwise(WIDTHS):
+        fine_from_s = fine_from_s // wide * wide
+        is_kept = now_s - fine_from_s < RETENTION_S[narrow] - 2 * narrow
+        limits.append(fine_from_s if is_kept else int(now_s))
+    return limits
 
 
 def _worth_a_summary(ranges: list[BucketRange], now_s: float) -> Iterator[BucketRange]:

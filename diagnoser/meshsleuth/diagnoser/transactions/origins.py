@@ -3,11 +3,13 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Final, get_args
 
-from meshsleuth.contracts.records import ABANDONED, OVERDUE, Call
+from meshsleuth.contracts.records import ABANDONED, OVERDUE, Call, Phase
 from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
+CAUSES: Final = (*get_args(Phase.__value__), "late")
 _LITTLE = 1 / 3
 """A late call that took less than this share of its time itself is late because of a callee."""
 _AT_ONCE_MS = 100
