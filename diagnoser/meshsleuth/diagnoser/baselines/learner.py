@@ -1,52 +1,116 @@
 """Learn what is usual, from the calls that raise no alarm.
 
-Times that show nothing slow join the baseline at once. A slow call opens a trial instead, which
-takes in the calls that follow it. The trial joins if its slow calls prove to be an ordinary tail,
-and is thrown away otherwise. So the usual times stand still for as long as a slowdown lasts.
+Calls that show nothing new join the baseline at once. An unusual call opens a trial instead, which
+takes in the calls that follow it. The trial joins if its unusual calls prove to be an ordinary few,
+and is thrown away otherwise. So the baseline stands still for as long as a departure lasts.
 """
 
+import math
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
-from meshsleuth.diagnoser.baselines.slowdowns import slowdown
-from meshsleuth.diagnoser.counts.histograms import TIMES, Histogram, Profile, Series
+from meshsleuth.diagnoser.baselines.call_counts import call_count_departure
+from meshsleuth.diagnoser.baselines.response_fields import field_departure, responses_in
+from meshsleuth.diagnoser.baselines.slowdowns import is_warm_up, slowdown
+from meshsleuth.diagnoser.baselines.statuses import status_departure
+from meshsleuth.diagnoser.baselines.workloads import is_explained_by_workload
+from meshsleuth.diagnoser.counts.histograms import (
+    CALLS,
+    EACH_REQUEST,
+    FIELDS,
+    GAP,
+    OWN,
+    STATUS,
+    WORKLOAD,
+    Histogram,
+    Profile,
+    Series,
+)
+from meshsleuth.diagnoser.counts.saturation import SATURATION_KINDS
 
 _PENDING_CALLS = 100
 _ORDINARY_RATIO = 3.0
 """Judgements: calls are learned a hundred at a time, and only if they are far from an alarm."""
 _MAX_CALLS = 20_000
 """At this many, a series' counts are halved, so that old calls fade."""
-_MAX_VALUES = 300
+_MAX_VALUES = 600
 """Only bounds memory."""
+
+
+class _Test(NamedTuple):
+    departure: Callable[[Histogram, Histogram], float]
+    """The log-likelihood ratio of recent values against usual ones. Zero if nothing is unusual."""
+    calls_in: Callable[[Histogram], int] = Counter.total
+    accepted_after_s: float = math.inf
+    """A departure that has lasted this long with no failure becomes the new usual."""
+
+
+def _time_departure(recent: Histogram, usual: Histogram) -> float:
+    found = slowdown(recent, usual)
+    return found.log_likelihood_ratio if found and not is_warm_up(found, usual) else 0.0
+
+
+_TESTS = {
+    OWN: _Test(_time_departure),
+    GAP: _Test(_time_departure),
+    STATUS: _Test(status_departure),
+    CALLS: _Test(call_count_departure, lambda counts: counts[EACH_REQUEST]),
+    FIELDS: _Test(field_departure, responses_in, accepted_after_s=600),
+}
+"""Any other kind is learned as it comes, from the times in which nothing fails."""
 
 
 class Learner:
     def __init__(self) -> None:
         self._pending: Profile = {}
+        self._harmless_since_s: dict[Series, float] = {}
+        self.started_anew: set[Series] = set()
+        """The series whose old counts the last step has dropped."""
 
-    def learn(self, baseline: Profile, recent: Profile, *, failures: bool) -> Profile:
+    def learn(
+        self, baseline: Profile, recent: Profile, *, failures: bool, at_s: float = 0.0
+    ) -> Profile:
         """Return the series of the baseline that change, given the next second or so."""
+        self.started_anew = set()
+        if failures:
+            self._harmless_since_s.clear()
         changed = {}
         for series, values in recent.items():
-            usual = baseline.get(series, Counter())
-            if series.kind in TIMES:
-                values = self._ordinary(series, values, usual)
-            elif failures:
+            if series.kind in _TESTS:
+                learned = self._try(series, baseline, recent, at_s)
+            elif failures or series.kind in (WORKLOAD, *SATURATION_KINDS):
                 continue  # A wrong value that fails some transactions also passes in others.
-            if values:
-                changed[series] = _bounded(usual + values)
+            else:
+                learned = {series: values}
+            for one, new in learned.items():
+                usual = Counter() if one in self.started_anew else baseline.get(one, Counter())
+                changed[one] = _bounded(usual + new, one)
         return changed
 
-    def _ordinary(self, series: Series, times: Histogram, usual: Histogram) -> Histogram:
-        pending = self._pending.pop(series, Counter()) + times
-        if (found := slowdown(pending, usual)) is None:
-            return pending
-        if pending.total() < min(_PENDING_CALLS, usual.total()):
-            self._pending[series] = pending
-            return Counter()
-        return pending if found.log_likelihood_ratio < _ORDINARY_RATIO else Counter()
+    def _try(self, series: Series, baseline: Profile, recent: Profile, at_s: float) -> Profile:
+        """Return what is to join the baseline. Times join together with their workloads."""
+        test, usual = _TESTS[series.kind], baseline.get(series, Counter())
+        workload = series._replace(kind=WORKLOAD)
+        parts = [series, workload] if series.kind == OWN and workload in recent else [series]
+        trial = {one: self._pending.pop(one, Counter()) + recent[one] for one in parts}
+        if ratio := test.departure(trial[series], usual):
+            if test.calls_in(trial[series]) < min(_PENDING_CALLS, test.calls_in(usual)):
+                self._pending |= trial
+                return {}
+            is_more_work = workload in trial and is_explained_by_workload(
+                trial[workload], baseline.get(workload, Counter()), _ORDINARY_RATIO
+            )
+            if ratio >= _ORDINARY_RATIO and not is_more_work:
+                if at_s - self._harmless_since_s.setdefault(series, at_s) < test.accepted_after_s:
+                    return {}
+                self.started_anew.add(series)
+        self._harmless_since_s.pop(series, None)
+        return trial
 
 
-def _bounded(values: Histogram) -> Histogram:
+def _bounded(values: Histogram, series: Series) -> Histogram:
     kept = values.most_common(_MAX_VALUES)
-    divisor = 2 if values.total() > _MAX_CALLS else 1
+    calls = _TESTS[series.kind].calls_in(values) if series.kind in _TESTS else values.total()
+    divisor = 2 if calls > _MAX_CALLS else 1
     return +Counter({value: count // divisor for value, count in kept})

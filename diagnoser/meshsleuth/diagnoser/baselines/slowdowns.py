@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from meshsleuth.diagnoser.counts.histograms import (
     Histogram,
     Series,
-    Slice,
     bucket_ms,
     quantile_bucket,
     time_bucket,
 )
 from meshsleuth.diagnoser.counts.likelihood import log_likelihood_ratio, rise_ratio
+from meshsleuth.diagnoser.counts.tallies import Slice
 
 MIN_CALLS = 5
 """Low, because a trace file may hold only a handful of calls of an operation."""
@@ -28,6 +28,8 @@ _EPISODE_S, _EPISODE_CALLS = 3, 10
 """A judgement: longer than a pause for garbage collection, and more than a few calls."""
 _ALARM_FACTOR = 5.0
 """With enough calls any rise is significant, so slow calls must also be this much commoner."""
+_SMOKE_TEST_CALLS, _WARM_UP_SHARE, _WARM_UP_MS = 50, 0.75, 150
+"""Judgements: so few calls may all have been cache hits, and a miss may take this long."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Slowdown:
     slow_ms: float
     log_likelihood_ratio: float
     alarming: bool
+    usual_share: float
+
+    @property
+    def added_ms(self) -> float:
+        return self.slow_ms - self.usual_ms
+
+    @property
+    def extra_calls(self) -> float:
+        return self.slow_calls - self.usual_share * self.calls
 
     @property
     def share(self) -> float:
@@ -51,7 +62,7 @@ def slowdown(recent: Histogram, usual: Histogram) -> Slowdown | None:
     if usual_calls < MIN_CALLS:
         return None
     usual_ms = bucket_ms(quantile_bucket(usual, 0.5))
-    if max(recent, default=0) <= _limit(usual_ms, *_THRESHOLDS[0][:2]):
+    if max(recent, default=0) <= slow_limit(usual):
         return None
     found = []
     for margin_ms, factor, noise in _THRESHOLDS:
@@ -68,8 +79,23 @@ def slowdown(recent: Histogram, usual: Histogram) -> Slowdown | None:
             slow_ms = bucket_ms(quantile_bucket(slow, 0.5))
             needed = _ALARM_RATIO if 2 * hits >= calls else _ALARM_RATIO_OF_A_MINORITY
             alarming = common and ratio >= needed
-            found.append(Slowdown(calls, hits, limit, usual_ms, slow_ms, ratio, alarming))
+            found.append(
+                Slowdown(
+                    calls, hits, limit, usual_ms, slow_ms, ratio, alarming, usual_hits / usual_calls
+                )
+            )
     return max(found, key=lambda one: (one.alarming, one.log_likelihood_ratio), default=None)
+
+
+def is_warm_up(found: Slowdown, learned: Histogram) -> bool:
+    """Say whether the baseline is too young to know that some calls take a little longer."""
+    is_mild = found.share < _WARM_UP_SHARE and found.added_ms < _WARM_UP_MS
+    return is_mild and learned.total() < _SMOKE_TEST_CALLS
+
+
+def slow_limit(usual: Histogram) -> int:
+    """Return the bucket above which a call is slow by the lowest threshold."""
+    return _limit(bucket_ms(quantile_bucket(usual, 0.5)), *_THRESHOLDS[0][:2])
 
 
 def slow_episode(
@@ -78,23 +104,25 @@ def slow_episode(
     """Find a stretch in which most calls were slow, which a long calm around it would hide."""
     if usual.total() < MIN_CALLS:
         return None
-    margin_ms, factor, noise = _THRESHOLDS[0]
-    limit = _limit(bucket_ms(quantile_bucket(usual, 0.5)), margin_ms, factor)
     # Where slow calls are common they come in runs, so a run says nothing.
-    limit = max(limit, quantile_bucket(usual, 1 - 2 * noise))
+    limit = max(slow_limit(usual), quantile_bucket(usual, 1 - 2 * _THRESHOLDS[0][2]))
     if _above(recent, limit).total() < _EPISODE_CALLS:
         return None
-    own = [part for part in slices if any(part.histograms.get(series, {}).values())]
+    own = [part for part in slices if any(part.tally.histograms.get(series, {}).values())]
     most, lead, first, best = 0, 0, 0, own[:0]
     for place, part in enumerate(own):
         if lead <= 0:
             lead, first = 0, place
-        lead += sum(n if bucket > limit else -n for bucket, n in part.histograms[series].items())
+        lead += sum(
+            n if bucket > limit else -n for bucket, n in part.tally.histograms[series].items()
+        )
         if lead > most:
             most, best = lead, own[first : place + 1]
     if most < _EPISODE_CALLS or best[-1].end_s - best[0].start_s < _EPISODE_S:
         return None
-    found = slowdown(sum((Counter(part.histograms[series]) for part in best), Counter()), usual)
+    found = slowdown(
+        sum((Counter(part.tally.histograms[series]) for part in best), Counter()), usual
+    )
     # The best of many stretches needs more evidence than one that was named beforehand.
     is_clear = found and found.alarming and found.log_likelihood_ratio >= _ALARM_RATIO_OF_A_MINORITY
     return (found, (best[0].start_s, best[-1].end_s)) if found and is_clear else None
