@@ -5,12 +5,21 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-type By = Literal["operation", "service"]
+type By = Literal["operation", "service", "instance"]
 type Method = Literal["origin", "ochiai"]
 type Failures = Literal["any", "visible"]
 type Status = Literal["suspects", "healthy", "no_data"]
 type Role = Literal["culprit", "bystander", "hint"]
 """A bystander shows the effects of another's fault. A hint is too weak to raise an alarm."""
+type FactKind = Literal[
+    "error", "exception", "log", "statement", "response", "calls", "resource", "event"
+]
+
+
+class Fact(BaseModel, frozen=True):
+    kind: FactKind
+    text: str
+    count: int | None = Field(None, description="How often it was seen. Estimated from a sample.")
 
 
 class Member(BaseModel):
@@ -32,6 +41,14 @@ class Entry(BaseModel):
     symptom: str | None = Field(description="What its detector saw, such as failures or slow.")
     explains: int | None = Field(description="The failed transactions that are put down to it.")
     group: list[Member] = Field(description="Others that the evidence cannot tell from it.")
+    instance: str | None = Field(None, description="What is ranked, with by=instance.")
+    harm: float | None = Field(None, description="Failed or slowed transactions, beyond the usual.")
+    since: datetime | None = Field(None, description="When it began, or last began again.")
+    until: datetime | None = Field(None, description="When it ended. Null if it goes on.")
+    instances: list[str] = Field([], description="The replicas that it is confined to, if any.")
+    operations: list[str] = Field([], description="The service's others that the same cause hits.")
+    evidence: list[Fact] = []
+    doubt: str | None = Field(None, description="Why the finding is unsure, if it is.")
 
 
 class Totals(BaseModel):
@@ -54,6 +71,7 @@ class Quality(BaseModel):
     refused_connections: int = Field(0, description="Turned away for lack of file descriptors.")
     unmatched_checks: list[str] = Field([], description="The subjects of checks that met no call.")
     stalled_calls: int = Field(0, description="Open for a long time, and so in no count yet.")
+    host_saturated: bool = Field(False, description="The host lacks CPU, which slows every call.")
     missing_parents: int = Field(0, description="This and the rest count defects of a file.")
     duplicate_spans: int = 0
     cycles: int = 0

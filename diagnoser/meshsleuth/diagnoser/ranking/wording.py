@@ -1,6 +1,7 @@
 """Spell components, times and counts in the sentences of a ranking."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.diagnoser.counts.tallies import Component
@@ -12,6 +13,22 @@ def name_of(component: Component) -> str:
 
 def in_ms(milliseconds: float) -> str:
     return f"{milliseconds:,.0f} ms" if milliseconds >= 10 else f"{milliseconds:.2g} ms"
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
+
+
+def time_of_day(at_s: float) -> str:
+    return f"{datetime.fromtimestamp(at_s, UTC):%H:%M:%S}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,0 +1,98 @@
+"""Gather what a responder needs beside a finding: its errors, exceptions and statements."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from meshsleuth.contracts.api.ranking import Fact, FactKind
+from meshsleuth.contracts.records import Call, LoggedError
+from meshsleuth.diagnoser.counts.logs import ERRORS
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.transactions.assembly import Assembled
+
+type Shown = Sequence[tuple[Assembled, Sequence[Call]]]
+"""Transactions that show a finding, newest first, each with the calls that do."""
+
+_OF_EACH_KIND = 3
+_LOGGED = 2
+_NEW_FACTOR = 5
+_SAME_WORDS = 0.7
+_DURATION = re.compile(r"\d[\d,.]* ?(?=m?s\b)")
+
+
+def facts_of(finding: Finding, shown: Shown, evidence: Evidence) -> list[Fact]:
+    in_calls = list(_in_calls(finding, shown))
+    by_kind: dict[str, dict[str, int | None]] = {}
+    for fact in (*finding.facts, *in_calls, *_logged(finding, in_calls, evidence)):
+        counts = by_kind.setdefault(fact.kind, {})
+        counts[fact.text] = max(counts.get(fact.text) or 0, fact.count or 0) or None
+    return [
+        Fact.model_validate({"kind": kind, "text": text, "count": count})
+        for kind, counts in by_kind.items()
+        for text, count in list(counts.items())[:_OF_EACH_KIND]
+    ]
+
+
+def _in_calls(finding: Finding, shown: Shown) -> Iterator[Fact]:
+    """The counts are those of the sample, scaled up to all that the finding stands for."""
+    total = finding.explains or (finding.episode.hits if finding.episode else 0)
+    scale = max(1.0, total / len(shown)) if shown else 1.0
+    since_s = finding.episode.start_s if finding.episode else 0.0
+    texts: dict[tuple[FactKind, str], str] = {}
+    counts: Counter[tuple[FactKind, str]] = Counter()
+    current: Counter[tuple[FactKind, str]] = Counter()
+    for transaction, calls in shown:
+        said = (one for call in calls for one in _said_by(call, finding.service))
+        own = {(kind, _DURATION.sub("", text)): text for kind, text in said}
+        texts = own | texts
+        counts.update(own.keys())
+        current.update(own.keys() if transaction.at_s >= since_s else ())
+    for key in sorted(counts, key=lambda key: (-current[key], -counts[key], key)):
+        yield Fact(kind=key[0], text=texts[key], count=round(counts[key] * scale))
+
+
+def _said_by(call: Call, suspect: str) -> Iterator[tuple[FactKind, str]]:
+    who = "" if call.service == suspect else f"{call.service}: "
+    if call.exception:
+        yield "exception", _with_frame(who + call.exception, call.frame)
+    if call.phase and call.reason and call.reason != call.exception:
+        yield "error", who + call.reason
+    if call.statement:
+        yield "statement", call.statement
+
+
+def _logged(finding: Finding, known: Sequence[Fact], evidence: Evidence) -> Iterator[Fact]:
+    """Give the service's new errors of that time, though no request is known to have met them."""
+    if finding.role != "culprit" or not (episode := finding.episode):
+        return
+    # An exception is logged before its request has ended.
+    around = episode._replace(start_s=episode.start_s - 2, end_s=episode.end_s + 1)
+    recent: Counter[tuple[object, ...]] = Counter()
+    usual: Counter[tuple[object, ...]] = Counter()
+    for series in evidence.profile:
+        if (series.kind, series.service) == (ERRORS, finding.service):
+            recent += evidence.during(series, around)
+            usual += evidence.usual_before(series, around.start_s)
+    errors = [
+        (msgspec.convert(value, LoggedError), n)
+        for value, n in recent.most_common()
+        if n > _NEW_FACTOR * usual[value]
+    ]
+    said = " ".join(fact.text for fact in (*known, *finding.facts))
+    new = [one for one in errors if not _is_told(one[0], said)]
+    for error, count in sorted(new, key=lambda one: one[0].kind != "exception")[:_LOGGED]:
+        text = _with_frame(": ".join(filter(None, (error.type, error.message))), error.frame)
+        yield Fact(kind=error.kind, text=text, count=count)
+
+
+def _is_told(error: LoggedError, said: str) -> bool:
+    """A log line words an error otherwise than a reply does, and has lost its values."""
+    words = re.findall(r"[A-Za-z_]{3,}", f"{error.type or ''} {error.message}")
+    return sum(word in said for word in words) >= _SAME_WORDS * len(words)
+
+
+def _with_frame(text: str, frame: str | None) -> str:
+    return f"{text} (at {frame})" if frame else text
