@@ -47,7 +47,7 @@ def by_absorbed_failure(
             f"{name_of(below)} fails in those transactions too, but that is not the cause: "
             f"{name_of(place)} copes with the same failure in other transactions."
         )
-        yield Attribution(own, [place], why)
+        yield Attribution(own, [place], why, "failures")
 
 
 def _absorbed_edges(sample: Sequence[Assembled]) -> set[_Edge]:

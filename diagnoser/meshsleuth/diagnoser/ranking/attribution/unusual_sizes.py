@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from meshsleuth.contracts.api.ranking import Fact
+from meshsleuth.contracts.protocols.registry import PROTOCOLS
 from meshsleuth.contracts.records import Call
 from meshsleuth.diagnoser.counts.histograms import (
     ANSWER,
@@ -24,9 +26,9 @@ from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     SampledFailure,
     operation_of,
     relayed_from,
+    walk,
 )
 from meshsleuth.diagnoser.ranking.wording import name_of
-from meshsleuth.diagnoser.transactions.assembly import Assembled
 from meshsleuth.diagnoser.transactions.origins import cause_of
 
 # These were set with `benchmarks/mutants.py` in view.
@@ -94,7 +96,10 @@ def _attributions(
             why = (
                 f"In {len(found_in)} of {len(cases)} sampled failures, {_describe(found_in[0][1])}."
             )
-            yield Attribution([case for case, _ in found_in], [author], why)
+            is_status = _is_about_status(found_in[0][1])
+            symptom = "changed_status" if is_status else "wrong_value"
+            facts = [Fact(kind="response", text=_describe(found_in[0][1]))]
+            yield Attribution([case for case, _ in found_in], [author], why, symptom, facts)
 
 
 def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, Any]]:
@@ -107,29 +112,24 @@ def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, 
     is_content = origin.phase == "content"
     top = (transaction.ancestors(origin) or [origin])[-1] if is_content else origin
     makers: dict[str, Call] = {}
-    for call, finished in _walk(transaction, top):
+    for call, finished in walk(transaction, top):
         if finished:
             source = relayed_from(transaction, call)
             makers[call.id] = makers.get(source.id, source) if source else call
-        if finished and (not call.phase or (call is origin and is_content)):
+        # The size of a query's result goes with its rows, and no caller takes it for a field.
+        if finished and _has_a_body(call) and (not call.phase or (call is origin and is_content)):
             maker = case.maker if call is origin else makers[call.id]
             yield operation_of(maker), *answer_of(call)
         if finished and call is origin:
             return
-        if not finished and is_content and call.request_bytes:
+        if not finished and is_content and call.request_bytes and _has_a_body(call):
             parent = transaction.calls.get(call.parent or "")
             yield (operation_of(parent) if parent else None), *request_size_of(call)
 
 
-def _walk(transaction: Assembled, top: Call) -> Iterator[tuple[Call, bool]]:
-    pending, seen = [(top, False)], set()
-    while pending:
-        call, finished = pending.pop()
-        yield call, finished
-        if not finished and call.id not in seen:
-            seen.add(call.id)
-            pending.append((call, True))
-            pending += [(c, False) for c in reversed(transaction.children.get(call.id, ()))]
+def _has_a_body(call: Call) -> bool:
+    protocol = PROTOCOLS.get(call.protocol or "")
+    return protocol is None or protocol.carries_headers
 
 
 def _rarity(
@@ -160,6 +160,10 @@ def _among(value: Any, known: Histogram) -> tuple[float, Any] | None:
         return None
     chance = (sum(count for count in known.values() if count <= rare) + 1) / (total + 2)
     return chance, known.most_common(1)[0][0]
+
+
+def _is_about_status(message: _Unusual) -> bool:
+    return message.series.kind == ANSWER and (message.usual or [None])[0] != message.value[0]
 
 
 def _describe(message: _Unusual) -> str:

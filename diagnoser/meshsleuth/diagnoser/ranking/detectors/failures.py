@@ -5,16 +5,20 @@ whole transactions, and may show that some of those failures came from elsewhere
 `web`, but the wrong value was made by `quotes`. Their counts then move to the real cause.
 """
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 
-from meshsleuth.common.percentages import percent
-from meshsleuth.contracts.protocols.base import is_work
-from meshsleuth.contracts.protocols.registry import PROTOCOLS
-from meshsleuth.diagnoser.counts.likelihood import rise_ratio
-from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.counts.tallies import Component, Tally
 from meshsleuth.diagnoser.ranking.attribution.absorbed_failures import by_absorbed_failure
+from meshsleuth.diagnoser.ranking.attribution.changed_fields import by_changed_field
 from meshsleuth.diagnoser.ranking.attribution.correlated_callees import by_correlated_callee
+from meshsleuth.diagnoser.ranking.attribution.guessed_links import (
+    by_unlikely_guess,
+    rests_on_guesses,
+)
+from meshsleuth.diagnoser.ranking.attribution.ledger import Account, Ledger
 from meshsleuth.diagnoser.ranking.attribution.refusals import by_refusal
 from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     Attribution,
@@ -23,204 +27,176 @@ from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     sampled_failures_in,
     weight_of,
 )
+from meshsleuth.diagnoser.ranking.attribution.sentences import describe_account, describe_bystander
 from meshsleuth.diagnoser.ranking.attribution.unusual_sizes import by_unusual_size
+from meshsleuth.diagnoser.ranking.attribution.usual_failures import discount_the_usual
+from meshsleuth.diagnoser.ranking.episodes import Episode, latest_episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.finding import Finding, others_in
-from meshsleuth.diagnoser.ranking.spectra import Spectra
-from meshsleuth.diagnoser.ranking.wording import counted, name_of
+from meshsleuth.diagnoser.ranking.finding import Doubt, Finding
 from meshsleuth.diagnoser.transactions.assembly import Assembled
-from meshsleuth.diagnoser.transactions.origins import reason_of
+from meshsleuth.diagnoser.transactions.origins import cause_of, reason_of
 
-_CAUSE_WORDS = {
-    "no_response": "gave no response",
-    "exception": "returned an error",
-    "content": "failed a check on its response",
-    "late": "answered too late",
-}
-_MORE_THAN_USUAL = 8.0
-"""A rise this clear is never excused by the baseline. Chance gives it about once in 30,000."""
-_MERE_CHANCE = 1.5
-"""A rise this weak is always excused. Chance gives it about once in 25."""
-_NEARLY_ALL = 0.9
-"""Once this share of an operation's failures is traced elsewhere, the rest is taken to follow."""
+_GUESSED = Doubt(0.5, "only a guess ties its calls to the requests that failed")
+_RECORDS_MISSING = Doubt(0.5, "records are missing below it, so the cause may lie further down")
+_IN_A_ROW = 4
+"""After so many sampled failures with another error, the earlier error is taken to be over."""
+_BARE_STATUS = re.compile(r"(grpc-)?status \w+|")
 
 
 def detect(evidence: Evidence) -> list[Finding]:
     question, window, baseline = evidence.question, evidence.profile, evidence.baseline
     all_cases = sampled_failures_in(evidence.failed, evidence.tally, question.counted)
-    cases = few_of_each_transaction(all_cases)
-    attributions = by_unusual_size(cases, window, baseline)
-    attributions += by_refusal(_unsettled(cases, attributions), window, baseline)
-    attributions += by_correlated_callee(_unsettled(cases, attributions), evidence.tally)
-    ledger = _Ledger(evidence, all_cases)
-    for attribution in attributions:
-        ledger.follow(attribution, "wrong_value", clears_origin=True)
-    for attribution in by_absorbed_failure(cases, evidence.failed):
+    cases = left = few_of_each_transaction(all_cases)
+    rules: list[Callable[[list[SampledFailure]], Iterable[Attribution]]] = [
+        lambda left: by_unlikely_guess(left, evidence),
+        lambda left: by_changed_field(left, evidence),
+        lambda left: by_unusual_size(left, window, baseline),
+        lambda left: by_refusal(left, window, baseline),
+        lambda left: by_correlated_callee(left, evidence.tally),
+    ]
+    ledger = Ledger(evidence, all_cases)
+    for rule in rules:
+        for claim in list(rule(left)):
+            if claim.symptom == "wrong_value" and rests_on_guesses(claim.cases, claim.suspects[0]):
+                continue
+            ledger.follow(claim)
+            settled = set(claim.cases)
+            left = [case for case in left if case not in settled]
+    for claim in by_absorbed_failure(cases, evidence.failed):
         # The absorbed failure is still one, though it did not reach the entry call.
-        ledger.follow(attribution, "failures", clears_origin="masked" not in question.counted)
-    findings = ledger.findings()
-    if evidence.chosen_baseline is not None:
-        usual = Spectra(evidence.chosen_baseline, question.by, question.counted)
-        _excuse_the_usual(findings, evidence.spectra, usual)
+        ledger.follow(claim, clears_origin="masked" not in question.counted)
+    findings = [
+        _finding(component, account, ledger, evidence)
+        for component, account in list(ledger.accounts.items())
+        if account.started or account.gains
+    ]
+    discount_the_usual(findings, evidence)
     return findings
 
 
-def _unsettled(
-    cases: Sequence[SampledFailure], attributions: Sequence[Attribution]
-) -> list[SampledFailure]:
-    settled = {case for attribution in attributions for case in attribution.cases}
-    return [case for case in cases if case not in settled]
-
-
-def _excuse_the_usual(findings: Sequence[Finding], spectra: Spectra, usual: Spectra) -> None:
-    """Failures that are no commoner than in a chosen baseline do not explain what has changed."""
-    for finding in findings:
-        places = [finding.component, *others_in(finding.group, finding.component)]
-        now, before = (_failures_at(places, side) for side in (spectra, usual))
-        is_as_common = now[0] > 0 and now[0] * before[1] < 2 * before[0] * now[1]
-        # One failure more or less in a rare kind is chance, whatever the ratio.
-        is_as_common |= min(now[0], before[0]) > 0 and rise_ratio(*now, *before) < _MERE_CHANCE
-        if is_as_common and rise_ratio(*now, *before) < _MORE_THAN_USUAL:
-            finding.role, finding.discount = "hint", "as_in_baseline"
-            finding.why += (
-                f" This is not new: in the baseline, {before[0]:,} of its {before[1]:,} "
-                "transactions failed here too."
-            )
-
-
-def _failures_at(places: Sequence[Component], spectra: Spectra) -> tuple[int, int]:
-    spectrum = max((spectra[place] for place in places), key=lambda s: s.started.total())
-    return min(spectrum.started.total(), spectrum.involved), spectrum.involved
-
-
-class _Ledger:
-    """Moves failures from where they were counted to where they came from."""
-
-    def __init__(self, evidence: Evidence, cases: Sequence[SampledFailure]) -> None:
-        self._spectra = spectra = evidence.spectra
-        self._component = evidence.question.component
-        self._cases: dict[Component, list[SampledFailure]] = defaultdict(list)
-        for case in cases:
-            self._cases[self._place(case)].append(case)
-        self._lost: dict[Component, dict[Component, float]] = defaultdict(dict)
-        self._gained: dict[Component, list[tuple[Attribution, list[SampledFailure], str]]] = (
-            defaultdict(list)
-        )
-        self._groups: dict[Component, list[Component]] = {}
-        self._failures = sum(spectrum.started.total() for spectrum in spectra.values())
-        """One for each component at which a transaction's failure starts, so the parts add up."""
-
-    def _place(self, case: SampledFailure) -> Component:
-        return self._component(*case.place)
-
-    def follow(self, attribution: Attribution, symptom: str, *, clears_origin: bool) -> None:
-        suspects = list(dict.fromkeys(self._component(*s) for s in attribution.suspects))
-        for suspect in suspects:
-            if foreign := [case for case in attribution.cases if self._place(case) != suspect]:
-                self._gained[suspect].append((attribution, foreign, symptom))
-            if len(suspects) > 1:
-                self._groups.setdefault(suspect, suspects)
-        if not clears_origin:
-            self._failures += weight_of(
-                c for c in attribution.cases if self._place(c) not in suspects
-            )
-        for case in attribution.cases:
-            if clears_origin and self._place(case) not in suspects:
-                lost = self._lost[self._place(case)]
-                lost[suspects[0]] = lost.get(suspects[0], 0) + case.weight
-
-    def findings(self) -> list[Finding]:
-        origins = [
-            c for c, spectrum in self._spectra.items() if spectrum.started and spectrum.failed
-        ]
-        found = {c: self._finding(c) for c in dict.fromkeys([*origins, *self._gained])}
-        for component, members in self._groups.items():
-            found[component].group = members
-        return list(found.values())
-
-    def _finding(self, component: Component) -> Finding:
-        spectrum, name = self._spectra[component], name_of(component)
-        started, sources = spectrum.started.total(), self._lost[component]
-        lost = sum(sources.values())
-        kept = 0 if lost >= _NEARLY_ALL * started else round(started - lost)
-        gains = sorted(self._gained[component], key=lambda gain: -weight_of(gain[1]))
-        gained = [case for _, cases, _ in gains for case in cases]
-        explains = min(kept + weight_of(gained), spectrum.failed)
-        own = self._cases[component]
-        shown_by = _is_among([*gained, *own])
-        if not explains and sources:
-            source = name_of(max(sources, key=sources.__getitem__))
-            why = f"{name} shows {counted(started, 'failure')}, but the cause is {source}."
-            return Finding(component, "failures", "bystander", why, started, shown_by=shown_by)
-        sentences = [self._own_failures(component, kept, own)] if kept else []
-        symptom = gains[0][2] if weight_of(gained) > kept else "failures"
-        if gains:
-            sentences.append(self._traced_failures(name, gained, gains[0][0], gains[0][2]))
-            sentences[-1] += "" if kept else self._overlap()
-        why = " ".join(sentences)
+def _finding(component: Component, account: Account, ledger: Ledger, evidence: Evidence) -> Finding:
+    gained = account.gained_cases
+    explains = min(account.kept + weight_of(gained), evidence.spectra[component].failed)
+    if not explains and account.lost:
         return Finding(
-            component, symptom, "culprit", why, explains, shown_by=shown_by, explains=explains
+            component,
+            "failures",
+            "bystander",
+            describe_bystander(component, account),
+            harm=account.started,
+            failures=account.started,
+            shown_by=_calls_in(account.cases, component),
         )
+    is_traced = weight_of(gained) > account.kept
+    cases = sorted([*gained, *account.kept_cases], key=lambda case: -case.transaction.at_s)
+    places = {ledger.place_of(case) for case in cases} or {component}
 
-    def _own_failures(
-        self, component: Component, started: int, own: Sequence[SampledFailure]
-    ) -> str:
-        spectrum = self._spectra[component]
-        causes = " or ".join(_CAUSE_WORDS[cause] for cause, _ in spectrum.started.most_common())
-        reason = reason_of(own[0].origin) if own else None
-        return (
-            f"{name_of(component)} {causes} in {started:,} of its {spectrum.involved:,} "
-            f"transactions ({percent(started / spectrum.involved)})."
-            + self._share_of_all(started)
-            + self._overlap()
-            + (f" Latest reason: {reason.removesuffix('.')}." if reason else "")
-            + (_statement_and_caller(own[0]) if own else "")
-        )
+    def counts(tally: Tally) -> tuple[int, int]:
+        failed = sum(tally.starting_at(place, evidence.question.counted) for place in places)
+        return failed, sum(map(tally.involving, places))
 
-    def _traced_failures(
-        self, name: str, cases: Sequence[SampledFailure], attribution: Attribution, symptom: str
-    ) -> str:
-        count = self._of_all(min(weight_of(cases), self._spectra.all_failed))
-        if symptom == "failures":
-            return f"About {count} start at {name}. {attribution.why}"
-        places = Counter(case.place for case in cases).most_common()
-        more = f" and {counted(len(places) - 1, 'other operation')}" if len(places) > 1 else ""
-        return (
-            f"About {count} come from {name}, though they show at "
-            f"{name_of(places[0][0])}{more}. {attribution.why}"
-        )
-
-    def _share_of_all(self, count: int) -> str:
-        if count >= max(self._failures, self._spectra.all_failed):
-            return " Every failure starts here."
-        return f" {self._of_all(count)} start here."
-
-    def _of_all(self, count: int) -> str:
-        return f"{count:,} of {max(self._failures, self._spectra.all_failed):,} failures"
-
-    def _overlap(self) -> str:
-        """Say why there are more failures than failed transactions, if there are."""
-        failed = self._spectra.all_failed
-        if self._failures <= failed:
-            return ""
-        if failed == 1:
-            return " Only one transaction failed, but in several places."
-        return f" Some of the {failed:,} failed transactions failed in several places."
-
-
-def _statement_and_caller(case: SampledFailure) -> str:
-    """A database's error is mostly a bug in the code that called it."""
-    origin = case.origin
-    protocol = PROTOCOLS.get(origin.protocol or "")
-    if not protocol or protocol.carries_headers or protocol.is_opaque or is_work(origin.operation):
-        return ""
-    parent = case.transaction.calls.get(origin.parent or "")
-    caller = name_of((parent.service, parent.operation)) if parent else origin.caller
-    return (f" Called by {caller}." if caller else "") + (
-        f" Statement: {origin.statement}" if origin.statement else ""
+    # Another bug may have come before or after this one, at the same place.
+    latest = cases if is_traced or not cases else _with_the_latest_error(cases)
+    others = {case for place in places for case in ledger.accounts[place].cases} - set(latest)
+    episode = latest_episode(evidence.slices, counts)
+    narrowed = episode and _narrowed(episode, latest, others)
+    causes = evidence.spectra[component].started
+    claims = [*account.gains, *ledger.confirmed[component]]
+    return Finding(
+        component,
+        account.gains[0].symptom if is_traced else "failures",
+        "culprit",
+        describe_account(component, account, ledger.failures, evidence.spectra),
+        harm=explains,
+        failures=max(explains, 1),
+        explains=explains,
+        is_unanswered=not is_traced and 2 * (causes["no_response"] + causes["late"]) > explains,
+        doubt=_doubt(cases, component),
+        facts=[fact for claim in claims for fact in claim.facts],
+        shown_by=_calls_in(cases, component),
+        episode=narrowed,
+        counts=counts if narrowed == episode else None,
+        group=account.group,
+        cause=None
+        if is_traced or account.group
+        else _shared_cause(latest, component, ledger.partly_well),
     )
 
 
-def _is_among(cases: Sequence[SampledFailure]) -> Callable[[Assembled], bool]:
-    known = {id(case.transaction) for case in cases}
-    return lambda transaction: id(transaction) in known
+def _error_of(case: SampledFailure) -> str:
+    """Equal errors differ in their numbers, such as how long a caller waited."""
+    origin = case.origin
+    return re.sub(r"\b\d[\d,.]* ?(?=m?s\b)", "", origin.exception or reason_of(origin) or "")
+
+
+def _with_the_latest_error(newest_first: Sequence[SampledFailure]) -> list[SampledFailure]:
+    """A logged exception is not tied to every call that met it, so a bare status fits any."""
+    errors = Counter(map(_error_of, newest_first[:_IN_A_ROW]))
+    named = [error for error, _ in errors.most_common() if not _BARE_STATUS.fullmatch(error)]
+    if not named:
+        return list(newest_first)
+    own = [
+        c for c in newest_first if _error_of(c) in errors or _BARE_STATUS.fullmatch(_error_of(c))
+    ]
+    return sorted(own, key=lambda case: _error_of(case) != named[0])
+
+
+def _narrowed(
+    episode: Episode, own: Sequence[SampledFailure], others: Collection[SampledFailure]
+) -> Episode:
+    if not own:
+        return episode
+    first_s, last_s = (pick(case.transaction.at_s for case in own) for pick in (min, max))
+    times_s = [case.transaction.at_s for case in others]
+    if sum(at_s > last_s for at_s in times_s) >= _IN_A_ROW:
+        start_s = episode.start_s if episode.start_s <= last_s else first_s
+        episode = episode._replace(start_s=start_s, end_s=last_s, has_ended=True)
+    before_s = [at_s for at_s in times_s if episode.start_s <= at_s < first_s]
+    if len(before_s) >= _IN_A_ROW:
+        episode = episode._replace(start_s=first_s // 1, may_be_older=False)
+    return episode
+
+
+def _shared_cause(
+    cases: Sequence[SampledFailure], component: Component, partly_well: Collection[str]
+) -> Hashable:
+    """Equal errors have one cause. A bare status may hide two, unless all operations give it."""
+    if not cases or cause_of(cases[0].origin) == "content":
+        return None
+    error = _error_of(cases[0])
+    if not error or (_BARE_STATUS.fullmatch(error) and component[0] in partly_well):
+        return None
+    return error, cases[0].origin.frame
+
+
+def _doubt(cases: Sequence[SampledFailure], component: Component) -> Doubt | None:
+    own = [case for case in cases if case.origin.service == component[0]]
+    if len(own) == len(cases) > 0 and rests_on_guesses(own, own[0].place):
+        return _GUESSED
+    return _RECORDS_MISSING if 2 * sum(map(_lacks_records, own)) > len(cases) else None
+
+
+def _lacks_records(case: SampledFailure) -> bool:
+    origin, transaction = case.origin, case.transaction
+    if origin.children > len(transaction.children.get(origin.id, ())):
+        return True
+    # A call whose parent is lost hangs from the root, and may really have been below this one.
+    return bool(case.index.cut_off) and origin.id not in case.index.cut_off
+
+
+def _calls_in(
+    cases: Sequence[SampledFailure], component: Component
+) -> Callable[[Assembled], list[Call]]:
+    """Give the call that failed, and the suspect's calls if it has been traced to those."""
+    by_transaction: dict[int, list[SampledFailure]] = defaultdict(list)
+    for case in cases:
+        by_transaction[id(case.transaction)].append(case)
+
+    def calls_in(transaction: Assembled) -> list[Call]:
+        own = by_transaction.get(id(transaction), [])
+        origins = [case.origin for case in own]
+        if not own or any(component in (case.place, (case.place[0], None)) for case in own):
+            return origins
+        return [*origins, *own[0].index.calls.get(component, ())]
+
+    return calls_in
