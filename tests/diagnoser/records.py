@@ -4,6 +4,8 @@ from collections import Counter
 from itertools import count
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Call
 from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces
@@ -13,14 +15,14 @@ _numbers = count(1)
 
 
 def tree(service, *children, phase=None, operation="GET /", flags=0, **details):
-    """`details` may give own_ms, gap_ms, status, request_bytes, response_bytes and together.
+    """`details` may give own_ms, gap_ms, together, and any field of a `Call`.
 
     Its calls are made in turn, or all at once if `together`. With `gives_up_ms`, it ends then.
     """
     usual = {"own_ms": 1.0, "gap_ms": 0.0, "status": 200, "together": False, "gives_up_ms": None}
-    sizes = {"request_bytes": None, "response_bytes": None}
+    timing = {name: details.pop(name, value) for name, value in usual.items()}
     identity = {"service": service, "operation": operation, "phase": phase, "flags": flags}
-    return SimpleNamespace(**identity, children=children, **usual | sizes | details)
+    return SimpleNamespace(**identity, children=children, fields=details, **timing)
 
 
 def records_of(root_node, at_s=1000.0):
@@ -43,16 +45,16 @@ def records_of(root_node, at_s=1000.0):
             identity = (trace, root, call_id, parent, link, view | node.flags)
             names = (node.service, node.operation, caller)
             result = (at_s, took_ms, node.status, node.phase, None, made, offset)
-            sizes = {"request_bytes": node.request_bytes, "response_bytes": node.response_bytes}
-            records.append(Call(*identity, *names, *result, **sizes))
+            records.append(replace(Call(*identity, *names, *result), **node.fields))
         return duration_ms + node.gap_ms
 
     visit(root_node, root, None, None, None)
     return records
 
 
-def assembled(trees):
-    return [assemble(records[-1].root, records) for records in map(records_of, trees)]
+def assembled(trees, start_s=1000.0, per_s=10):
+    all_records = (records_of(one, start_s + n / per_s) for n, one in enumerate(trees))
+    return [assemble(records[-1].root, records) for records in all_records]
 
 
 def diagnosed(trees, question, baseline=None):

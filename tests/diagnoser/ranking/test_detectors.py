@@ -8,7 +8,8 @@ import pytest
 from meshsleuth.contracts.records import ABANDONED, CHECKED, OVERDUE
 from meshsleuth.diagnoser.baselines.learner import Learner
 from meshsleuth.diagnoser.baselines.slowdowns import slow_episode, slowdown
-from meshsleuth.diagnoser.counts.histograms import OWN, Series, Slice, time_bucket
+from meshsleuth.diagnoser.counts.histograms import OWN, Series, time_bucket
+from meshsleuth.diagnoser.counts.tallies import Slice, Tally
 from meshsleuth.diagnoser.ranking.evidence import Question
 from tests.diagnoser.records import diagnosed, tree
 
@@ -212,7 +213,7 @@ def test_a_wrong_refusal_is_the_gatekeepers_if_it_gave_its_rarer_answer(says_byt
     def run(size, **result):
         return tree("web", tree("fraud", response_bytes=size, flags=CHECKED), **result)
 
-    usual = [run(17)] * 80 + [run(18, status=403)] * 20
+    usual = ([run(17)] * 4 + [run(18, status=403)]) * 20
 
     assert culprits(ranked([run(says_bytes, status=403, **WRONG)] * 3 + usual)) == [(1, blamed)]
 
@@ -273,7 +274,9 @@ def test_an_ordinary_tail_is_learned():
 def test_a_short_episode_in_a_long_calm_is_found_and_a_stall_is_not(slow_seconds, found):
     series, calm = Series(OWN, "db", "GET /"), Counter({time_bucket(4): 100})
     seconds = [calm] * 200 + [Counter({time_bucket(200): 10})] * slow_seconds + [calm] * 100
-    slices = [Slice(at, at + 1, {series: times}) for at, times in enumerate(seconds)]
+    slices = [Slice(at, at + 1, Tally()) for at in range(len(seconds))]
+    for part, times in zip(slices, seconds, strict=True):
+        part.tally.add_histogram(series, times)
 
     episode = slow_episode(series, sum(seconds, Counter()), slices, calm + calm)
 

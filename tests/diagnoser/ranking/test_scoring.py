@@ -20,7 +20,7 @@ def ranked(monkeypatch):
 def finding(service, role, ratio):
     why = f"{service} hums."
     return Finding(
-        (service, None), "hums", role, why, log_likelihood_ratio=ratio, headline="it hums"
+        (service, None), "hums", role, why, harm=ratio, log_likelihood_ratio=ratio, headline="it hums"
     )
 
 
@@ -30,7 +30,7 @@ def test_a_new_detectors_culprit_leads_the_ranking(ranked):
     assert result.status == "suspects"
     assert result.summary.startswith("The top suspect is cart: it hums.")
     first, second = result.ranking
-    assert (first.service, first.symptom, first.score) == ("cart", "hums", 0.5)
+    assert (first.service, first.symptom, first.score) == ("cart", "hums", 1)
     assert second.score < first.score
 
 

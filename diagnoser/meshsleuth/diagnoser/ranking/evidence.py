@@ -3,14 +3,18 @@
 Live traffic and trace files both arrive in this form, so a detector cannot tell them apart.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from meshsleuth.contracts.api.ranking import By, Failures, Method
+from meshsleuth.contracts.fleet.events import Event
+from meshsleuth.diagnoser.baselines.history import History
 from meshsleuth.diagnoser.control.fleet import ReportedStall
-from meshsleuth.diagnoser.counts.histograms import Profile, Slice
-from meshsleuth.diagnoser.counts.tallies import Component, Tally
+from meshsleuth.diagnoser.counts.histograms import Histogram, Profile, Series
+from meshsleuth.diagnoser.counts.tallies import Component, Slice, Tally
+from meshsleuth.diagnoser.ranking.episodes import Episode
 from meshsleuth.diagnoser.ranking.spectra import Spectra
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
@@ -28,7 +32,10 @@ class Question:
         return ("failed", "masked") if self.failures == "any" else ("failed",)
 
     def component(self, service: str, operation: str | None) -> Component:
-        """Return what is ranked: the operation, or its whole service."""
+        """Return what a finding is about: the operation, or its whole service.
+
+        A ranking by instance divides each service's finding afterwards.
+        """
         return service, operation if self.by == "operation" else None
 
     def needs_rows(self, tally: Tally) -> bool:
@@ -43,25 +50,56 @@ class Evidence:
     tally: Tally
     """The window's counts, such as `tally.edges()`. They cover every transaction."""
     profile: Profile
-    """The window's times and paths, and its passed transactions' statuses and sizes.
-
-    See `counts/histograms.py`.
-    """
+    """The window's histograms. See `histograms.py`, `logs.py` and `saturation.py` in `counts/`."""
     failed: Sequence[Assembled] = ()
     """A sample of whole failed transactions, newest first, with some of each origin."""
     baseline: Profile = field(default_factory=dict)
     """The same histograms as `profile`, of a time that is taken for normal.
 
-    A learned baseline leaves slow calls out. It does take in a lasting change of any other series.
+    A learned one is as it was at the window's end. It leaves out what the learner finds unusual.
     """
     chosen_baseline: Tally | None = None
     """All counts of the baseline, if the user chose it."""
     slices: Sequence[Slice] = ()
-    """The window's histograms again, in order of time."""
+    """The window's counts and histograms again, in order of time. Empty stretches are left out."""
+    history: History | None = None
+    """Of a learned baseline."""
     stalls: Sequence[ReportedStall] = ()
     """Calls that are still open, and so in no count."""
+    later: Sequence[Slice] = ()
+    """The seconds just after the window, in which the calls that were open at its end show."""
+    events: Sequence[Event] = ()
+    """Oldest first, from long before the window to its end."""
+    earlier: Tally = field(default_factory=Tally)
+    """The counts of the hour before the window. They are read only if a queue has grown."""
+    bounds_s: tuple[float, float] = (0.0, 0.0)
+    now_s: float = 0.0
+    """When `stalls` were read."""
 
     @cached_property
     def spectra(self) -> Spectra:
         """Each component's passed and failed transactions."""
-        return Spectra(self.tally, self.question.by, self.question.counted)
+        by: By = "operation" if self.question.by == "operation" else "service"
+        return Spectra(self.tally, by, self.question.counted)
+
+    def series_of(self, kind: str) -> Iterator[tuple[Series, Histogram, Histogram]]:
+        """Yield each series of a kind that has a baseline, with its recent and its usual values."""
+        for series, recent in self.profile.items():
+            if series.kind == kind and (usual := self.baseline.get(series)):
+                yield series, recent, usual
+
+    def usual_before(self, series: Series, at_s: float) -> Histogram:
+        if self.history is None:
+            return self.baseline.get(series, Counter())
+        return self.history.usual(series, at_s)
+
+    def usual_when_it_began(self, series: Series, episode: Episode) -> Histogram:
+        """What came before anything else was known is no departure, whatever was learned later."""
+        # A wide slice may hold both the start and the calm before it.
+        return self.usual_before(series, self.slices_of(episode)[0].end_s)
+
+    def slices_of(self, episode: Episode) -> list[Slice]:
+        return [part for part in self.slices if episode.holds(part)]
+
+    def during(self, series: Series, episode: Episode) -> Histogram:
+        return sum((part.tally.histogram(series) for part in self.slices_of(episode)), Counter())

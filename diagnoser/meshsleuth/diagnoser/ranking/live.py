@@ -7,45 +7,119 @@ from redis.asyncio import Redis
 
 from meshsleuth.contracts.api.ranking import Ranking
 from meshsleuth.contracts.redis import store
-from meshsleuth.diagnoser.baselines.store import read_baseline
+from meshsleuth.diagnoser.baselines.store import read_history
 from meshsleuth.diagnoser.control.fleet import Fleet, ReportedStall, deepest_stalls, read_fleet
-from meshsleuth.diagnoser.counts.histograms import Slice
-from meshsleuth.diagnoser.counts.tallies import Component, profile_of
+from meshsleuth.diagnoser.counts.histograms import OWN, Series
+from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of
+from meshsleuth.diagnoser.ranking.detectors.backlogs import has_a_grown_queue
+from meshsleuth.diagnoser.ranking.episodes import episodes_in
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
+from meshsleuth.diagnoser.ranking.finding import Finding
 from meshsleuth.diagnoser.ranking.report import Diagnosis
 from meshsleuth.diagnoser.ranking.sampling import evenly, some_of_each
 from meshsleuth.diagnoser.ranking.status import BlindSpots
+from meshsleuth.diagnoser.storage.events import read_events
 from meshsleuth.diagnoser.storage.kept_transactions import IndexEntry, read_index, read_transactions
-from meshsleuth.diagnoser.storage.windows import Window
+from meshsleuth.diagnoser.storage.windows import Window, read_window
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 _ENTRIES_PER_PARTITION = 500
 _PASSES_PER_SUSPECT = 150
 _SUSPECTS_WITH_PASSES = 5
-"""These three bound what one ranking reads from Redis."""
+_SUSPECTS_WITH_EXACT_STARTS = 3
+_SAME_INCIDENT_S = 60
+_LOOK_BACK_S, _LOOK_AHEAD_S = 3600, 30
+"""These bound what one ranking reads from Redis. A call fails at its deadline of 30 s."""
 
 
 async def diagnose_window(
     redis: Redis, window: Window, chosen_baseline: Window | None, question: Question
 ) -> Ranking:
-    profile = profile_of(window.tally)
-    entries = await _entries(redis, window, "fail")
-    sample = some_of_each(entries, lambda entry: ((*o[:2], entry.masked) for o in entry.origins))
-    slices = [Slice(part.start, part.end, tally.histograms) for part, tally in window.slices]
-    chosen = chosen_baseline.tally if chosen_baseline else None
-    baseline = await read_baseline(redis, profile) if chosen is None else profile_of(chosen)
-    failed = await _transactions(redis, window, sample)
-    fleet = await read_fleet(redis)
-    stalls = fleet.stalls(window.start_s, window.end_s)
-    evidence = Evidence(question, window.tally, profile, failed, baseline, chosen, slices, stalls)
+    fleet, now_s = await read_fleet(redis), await store.now_s(redis)
+    evidence = await _evidence(redis, window, chosen_baseline, question, fleet, now_s)
     diagnosis = await asyncio.to_thread(Diagnosis, evidence)
-    passed = await _passes(redis, window, diagnosis.shown_by_passes()[:_SUSPECTS_WITH_PASSES])
-    blind_spots = await _blind_spots(redis, window, fleet, stalls)
-    return diagnosis.report(passed, (window.start_s, window.end_s), blind_spots=blind_spots)
+    for suspect in diagnosis.suspects[:_SUSPECTS_WITH_EXACT_STARTS]:
+        if suspect.finding.role == "culprit":
+            suspect.since_s = await _exact_start(redis, suspect.finding, window, now_s)
+    in_passes = [one.finding for one in diagnosis.suspects if one.finding.shows_in_passes]
+    passed = await _passes(redis, window, in_passes[:_SUSPECTS_WITH_PASSES])
+    blind_spots = await _blind_spots(redis, window, fleet, evidence.stalls)
+    return await asyncio.to_thread(diagnosis.report, passed, blind_spots=blind_spots)
+
+
+async def _evidence(
+    redis: Redis,
+    window: Window,
+    chosen_baseline: Window | None,
+    question: Question,
+    fleet: Fleet,
+    now_s: float,
+) -> Evidence:
+    start_s, end_s = window.start_s, window.end_s
+    profile = profile_of(window.tally)
+    entries = await _entries(redis, window, "fail", start_s, end_s)
+    sample = some_of_each(entries, lambda entry: ((*o[:2], entry.masked) for o in entry.origins))
+    later = []
+    if end_s < now_s:
+        later = (await read_window(redis, end_s, end_s + _LOOK_AHEAD_S, now_s)).slices
+    if chosen_baseline:
+        history, baseline = None, profile_of(chosen_baseline.tally)
+    else:
+        times = {Series(*key) for part in later for key in part.tally.histograms if key[0] == OWN}
+        history = await read_history(redis, times.union(profile), window.asked_end_s)
+        baseline = history.profile(window.asked_end_s)
+    earlier = Tally()
+    if has_a_grown_queue(window.tally):
+        before = await read_window(redis, start_s - _LOOK_BACK_S, start_s, now_s, histograms=False)
+        earlier = before.tally
+    return Evidence(
+        question,
+        window.tally,
+        profile,
+        failed=await _transactions(redis, window, sample),
+        baseline=baseline,
+        chosen_baseline=chosen_baseline.tally if chosen_baseline else None,
+        slices=window.slices,
+        history=history,
+        stalls=fleet.stalls(start_s, end_s),
+        later=later,
+        events=await read_events(redis, end_s),
+        earlier=earlier,
+        bounds_s=(start_s, end_s),
+        now_s=now_s,
+    )
+
+
+async def _exact_start(
+    redis: Redis, finding: Finding, window: Window, now_s: float
+) -> float | None:
+    """Follow an episode back past the window's start, and into the seconds of a wide bucket."""
+    if not (finding.episode and finding.counts):
+        return None
+    episode, counts = finding.episode, finding.counts
+    slices = [part for part in window.slices if part.end_s <= episode.end_s]
+
+    def start_in(slices: Sequence[Slice]) -> float:
+        found = episodes_in(slices, counts)
+        return min((e.start_s for e in found if e.end_s > episode.start_s), default=episode.start_s)
+
+    start_s = episode.start_s
+    if episode.may_be_older:
+        earlier = await read_window(redis, window.start_s - _LOOK_BACK_S, window.start_s, now_s)
+        # After a pause in the traffic, nothing shows that it is still the same incident.
+        own = [part for part in earlier.slices if counts(part.tally)[1]]
+        if own and start_s - own[-1].end_s < _SAME_INCIDENT_S:
+            slices = [*earlier.slices, *slices]
+            start_s = start_in(slices)
+    first = next((part for part in slices if part.start_s == start_s), None)
+    if first and first.end_s - start_s > 1:
+        fine = await read_window(redis, start_s, first.end_s, now_s, by_the_second=True)
+        start_s = next((p.start_s for p in fine.slices if counts(p.tally)[0] > 0), start_s)
+    return start_s
 
 
 async def _blind_spots(
-    redis: Redis, window: Window, fleet: Fleet, stalls: list[ReportedStall]
+    redis: Redis, window: Window, fleet: Fleet, stalls: Sequence[ReportedStall]
 ) -> BlindSpots:
     heard_until_s = min((sidecar.seen_s for sidecar in fleet.sidecars), default=0)
     is_all_in = window.end_s < heard_until_s and not window.lag_s
@@ -62,10 +136,10 @@ async def _blind_spots(
     )
 
 
-async def _entries(redis: Redis, window: Window, category: str) -> list[IndexEntry]:
-    indexed = await read_index(
-        redis, [category], window.start_s, window.end_s, _ENTRIES_PER_PARTITION
-    )
+async def _entries(
+    redis: Redis, window: Window, category: str, start_s: float, end_s: float
+) -> list[IndexEntry]:
+    indexed = await read_index(redis, [category], start_s, end_s, _ENTRIES_PER_PARTITION)
     return [window.renames.in_index_entry(item.entry) for item in indexed]
 
 
@@ -76,13 +150,14 @@ async def _transactions(
     return [window.renames.assemble(transaction) for transaction in stored]
 
 
-async def _passes(redis: Redis, window: Window, suspects: Sequence[Component]) -> list[Assembled]:
-    entries = await _entries(redis, window, "pass") if suspects else []
+async def _passes(redis: Redis, window: Window, findings: Sequence[Finding]) -> list[Assembled]:
     chosen = []
-    for service, operation in suspects:
+    for finding in findings:
+        (service, operation), episode = finding.component, finding.episode
+        bounds_s = (episode.start_s, episode.end_s) if episode else (window.start_s, window.end_s)
         own = [
             entry
-            for entry in entries
+            for entry in await _entries(redis, window, "pass", *bounds_s)
             if any(name == service and operation in (None, op) for name, op in entry.components)
         ]
         # The newest show a fault that has only just begun.

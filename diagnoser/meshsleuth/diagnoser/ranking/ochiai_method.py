@@ -1,44 +1,57 @@
 """The method `ochiai`: every component that took part is a suspect, and no detector is asked."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
 
+from meshsleuth.contracts.records import Call
 from meshsleuth.diagnoser.counts.tallies import Component, Tally
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.scoring import Suspect
 from meshsleuth.diagnoser.ranking.spectra import Spectra
 from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 
-def ochiai_findings(evidence: Evidence) -> Iterator[Finding]:
-    spectra, question = evidence.spectra, evidence.question
-    twins = _twins(spectra, evidence.tally)
-    involved: dict[int, set[Component]] = {}
+def ochiai_suspects(evidence: Evidence) -> list[Suspect]:
+    question = evidence.question
+    by_instance = question.by == "instance"
+    spectra = Spectra(evidence.tally, question.by, question.counted)
+    twins = {} if by_instance else _twins(spectra, evidence.tally)
+    involved: dict[int, dict[Component, Call]] = {}
 
-    def took_part(component: Component, transaction: Assembled) -> bool:
+    def took_part(component: Component, transaction: Assembled) -> list[Call]:
         if id(transaction) not in involved:
             calls = transaction.calls.values() if transaction.outcome in question.counted else ()
-            involved[id(transaction)] = {question.component(c.service, c.operation) for c in calls}
-        return component in involved[id(transaction)]
+            involved[id(transaction)] = {
+                key: call
+                for call in calls
+                for key in (
+                    question.component(call.service, call.operation),
+                    (call.service, call.instance),
+                )
+            }
+        return [call] if (call := involved[id(transaction)].get(component)) else []
 
-    for component, spectrum in list(spectra.items()):
+    suspects = []
+    for component, spectrum in sorted(spectra.items(), key=lambda item: name_of(item[0])):
         if spectrum.involved:
+            instance = component[1] if by_instance else None
             why = (
-                f"{name_of(component)} took part in {spectrum.failed:,} of the "
+                f"{instance or name_of(component)} took part in {spectrum.failed:,} of the "
                 f"{spectra.all_failed:,} failed transactions, "
                 f"and in {spectrum.passed:,} that passed."
             )
-            yield Finding(
-                component,
+            finding = Finding(
+                question.component(*component),
                 "failures",
                 "culprit",
                 why,
-                blamed_failures=spectrum.failed,
                 shown_by=partial(took_part, component),
                 group=twins.get(component, ()),
             )
+            suspects.append(Suspect(finding, spectra.ochiai(component), instance))
+    return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
 def _twins(spectra: Spectra, tally: Tally) -> dict[Component, list[Component]]:

@@ -2,21 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import islice
 
-from meshsleuth.contracts.api.ranking import BaselineUse, Entry, Member, Quality, Ranking, Totals
+from meshsleuth.contracts.api.ranking import BaselineUse, Quality, Ranking, Totals
 from meshsleuth.diagnoser.baselines.slowdowns import MIN_CALLS
 from meshsleuth.diagnoser.counts.histograms import OWN
-from meshsleuth.diagnoser.counts.tallies import LINK, LOST, TOTAL, Component, Tally
+from meshsleuth.diagnoser.counts.tallies import LINK, LOST, TOTAL, Tally
+from meshsleuth.diagnoser.ranking.entries import entries_of
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.finding import MAX_GROUP, others_in
-from meshsleuth.diagnoser.ranking.scoring import Suspect, rank_suspects
+from meshsleuth.diagnoser.ranking.ochiai_method import ochiai_suspects
+from meshsleuth.diagnoser.ranking.scoring import rank_suspects
 from meshsleuth.diagnoser.ranking.status import BlindSpots, assess
-from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
-
-_EXAMPLES = 3
-_NAMED = 3
 
 
 def totals_of(tally: Tally) -> Totals:
@@ -29,30 +25,31 @@ def totals_of(tally: Tally) -> Totals:
 
 
 class Diagnosis:
-    """In two steps, because only the suspects say which passed transactions are worth reading."""
+    """In two steps, because only the suspects say what more is worth reading."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        self._listed = by_origin = rank_suspects(evidence, evidence.question.method)
-        if evidence.question.method != "origin":
-            by_origin = rank_suspects(evidence, "origin")
-        self._culprits = [suspect for suspect in by_origin if suspect.finding.role == "culprit"]
-
-    def shown_by_passes(self) -> list[Component]:
-        return [one.finding.component for one in self._listed if one.finding.shows_in_passes]
+        self.suspects, self._host = rank_suspects(evidence)
+        self._culprits = [suspect for suspect in self.suspects if suspect.finding.role == "culprit"]
+        if evidence.question.method == "ochiai":
+            self.suspects = ochiai_suspects(evidence)
 
     def report(
         self,
         passed: Sequence[Assembled],
-        bounds_s: tuple[float, float],
         *,
         blind_spots: BlindSpots | None = None,
         defects: Mapping[str, int] | None = None,
     ) -> Ranking:
         evidence = self._evidence
-        question, tally = evidence.question, evidence.tally
+        question, tally, bounds_s = evidence.question, evidence.tally, evidence.bounds_s
         blind_spots = blind_spots or BlindSpots()
-        status, summary = assess(tally, question, self._listed, self._culprits, blind_spots)
+        entries = entries_of(self.suspects, evidence, [*evidence.failed, *passed])
+        if question.method == "origin" and entries and len(entries[0].instances) == 1:
+            self.suspects[0].instance = entries[0].instances[0]
+        status, summary = assess(
+            tally, question, self.suspects, self._culprits, blind_spots, self._host
+        )
         inferred, certain = tally[LINK, "inferred"], tally[LINK, "header"] + tally[LINK, "observed"]
         return Ranking(
             status=status,
@@ -76,10 +73,11 @@ class Diagnosis:
                 refused_connections=tally[LOST, "refused"],
                 unmatched_checks=list(blind_spots.unmatched_checks),
                 stalled_calls=sum(stall.calls for stall in blind_spots.open_calls),
+                host_saturated=self._host is not None,
                 **(defects or {}),
             ),
             baseline=_baseline_use(evidence),
-            ranking=_entries(self._listed, evidence, [*evidence.failed, *passed]),
+            ranking=entries,
         )
 
 
@@ -91,39 +89,3 @@ def _baseline_use(evidence: Evidence) -> BaselineUse:
         source="learned" if evidence.chosen_baseline is None else "chosen",
         coverage=judged / sum(calls.values()) if calls else None,
     )
-
-
-def _entries(
-    suspects: Sequence[Suspect], evidence: Evidence, sample: Sequence[Assembled]
-) -> list[Entry]:
-    spectra, is_origin = evidence.spectra, evidence.question.method == "origin"
-    ranks: dict[tuple[bool, float], int] = {}
-    entries = []
-    for place, suspect in enumerate(suspects, start=1):
-        finding = suspect.finding
-        component, group = finding.component, others_in(finding.group, finding.component)
-        entries.append(
-            Entry(
-                rank=ranks.setdefault((finding.role == "culprit", suspect.score), place),
-                service=component[0],
-                operation=component[1],
-                score=suspect.score,
-                ochiai=spectra.ochiai(component),
-                failed=spectra[component].failed,
-                passed=spectra[component].passed,
-                why=suspect.why + _group_sentence(group),
-                examples=[t.trace for t in islice(filter(finding.shown_by, sample), _EXAMPLES)],
-                role=finding.role if is_origin else None,
-                symptom=finding.symptom if is_origin else None,
-                explains=suspect.explains if is_origin else None,
-                group=[Member(service=name, operation=operation) for name, operation in group],
-            )
-        )
-    return entries
-
-
-def _group_sentence(group: Sequence[Component]) -> str:
-    names = ", ".join(map(name_of, group[:_NAMED]))
-    if len(group) > _NAMED:
-        names += f" and {'at least ' if len(group) == MAX_GROUP else ''}{len(group) - _NAMED} more"
-    return f" The evidence points just as much to {names}." if group else ""

@@ -1,114 +1,123 @@
 """Give each finding its score, and put the suspects in order. No other module does either.
 
-A finding about failures scores by Ochiai's formula, over the failures that it is blamed for. Any
-other finding scores by its log-likelihood ratio, brought to the same scale from 0 to 1.
+There is one scale, the harm that a finding explains, and a culprit's score is its share of all
+harm. Doubt lowers that, and so does having ended while something else is still wrong. A hint has no
+harm, so it scores by the strength of its evidence, below every culprit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from meshsleuth.contracts.api.ranking import Method, Role
 from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.diagnoser.ranking.combine import (
+    with_one_for_each_cause,
+    with_one_for_each_component,
+)
 from meshsleuth.diagnoser.ranking.detectors.registry import DETECTORS
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
-from meshsleuth.diagnoser.ranking.finding import Discount, Finding
-from meshsleuth.diagnoser.ranking.ochiai_method import ochiai_findings
+from meshsleuth.diagnoser.ranking.finding import HOST, Finding
 from meshsleuth.diagnoser.ranking.spectra import Spectra
 
 MAX_HINTS = 10
 _HALF_SCORE_RATIO = 50
-"""The ratio that scores 0.5. A slowdown that only just raises an alarm then scores about 0.2."""
-_DIVISORS: dict[Discount | None, int] = {None: 1, "other_end_of_link": 4, "as_in_baseline": 100}
-"""Chosen only to keep an order: second place, and below everything that is new."""
-_BELOW_CULPRITS = 0.9
+"""The log-likelihood ratio at which a hint scores 0.5."""
+_LEAST_HARM = 0.01
+"""A gross departure may have done none yet."""
+_MORE_THAN_STRAY = 4
+"""So much harm that goes on comes before all that has ended. Three stray failures do not."""
+_BELOW = 0.9
 """Any factor below 1 would keep the order."""
-_ROLES: Sequence[Role] = ("culprit", "bystander", "hint")
 
 
 @dataclass
 class Suspect:
-    """A component with its strongest finding, and what its other findings add."""
-
     finding: Finding
     score: float
-    why: str
-    explains: int
+    instance: str | None = None
+    since_s: float | None = None
+    """Its start, if that is known better than from the window's slices."""
 
 
-def rank_suspects(evidence: Evidence, method: Method) -> list[Suspect]:
-    if method == "ochiai":
-        suspects = [
-            Suspect(finding, _score(finding, evidence.spectra), finding.why, 0)
-            for finding in ochiai_findings(evidence)
-        ]
-        return sorted(suspects, key=lambda one: (-one.score, one.finding.component))
+def rank_suspects(evidence: Evidence) -> tuple[list[Suspect], Finding | None]:
+    """Also return what is wrong with the host, if anything is."""
     question = evidence.question
-    suspects = [one for detect in DETECTORS for one in _scored(detect(evidence), evidence.spectra)]
-    suspects = _merged(one for one in suspects if _is_wanted(one.finding, question))
-    _scale_below_culprits(suspects)
+    findings = [finding for detect in DETECTORS for finding in detect(evidence)]
+    findings = with_one_for_each_cause(findings, evidence)
+    told = (one for one in findings if one.role == "culprit" or one.harm)
+    host = next((finding for finding in told if finding.component == HOST), None)
+    findings = [one for one in findings if one.component != HOST and _is_wanted(one, question)]
+    weights = _weights(findings)
+    findings = with_one_for_each_component(findings, weights.__getitem__)
+    suspects = _scored(findings)
     services = Spectra(evidence.tally, "service", question.counted)
 
-    def order(suspect: Suspect) -> tuple[bool, float, float, bool, Component]:
+    def order(suspect: Suspect) -> tuple[bool, float, float, bool, str, str]:
         # Within a tie, the service that has least to do with passing transactions comes first.
         finding = suspect.finding
-        service_score = services.ochiai((finding.component[0], None))
-        is_indirect = finding.symptom != "failures"
         return (
             finding.role != "culprit",
             -suspect.score,
-            -service_score,
-            is_indirect,
-            finding.component,
+            -services.ochiai((finding.service, None)),
+            finding.symptom != "failures",
+            finding.service,
+            finding.component[1] or "",
         )
 
     suspects.sort(key=order)
     surplus = {id(one) for one in [s for s in suspects if s.finding.role == "hint"][MAX_HINTS:]}
-    return [suspect for suspect in suspects if id(suspect) not in surplus]
+    return [suspect for suspect in suspects if id(suspect) not in surplus], host
 
 
 def _is_wanted(finding: Finding, question: Question) -> bool:
     """Real failures are always listed, even those that are only a hint."""
-    return question.hints or finding.role != "hint" or finding.blamed_failures is not None
+    return question.hints or finding.role != "hint" or finding.failures > 0
 
 
-def _score(finding: Finding, spectra: Spectra) -> float:
-    if finding.blamed_failures is not None:
-        return spectra.ochiai(finding.component, finding.blamed_failures)
-    return finding.log_likelihood_ratio / (finding.log_likelihood_ratio + _HALF_SCORE_RATIO)
+def _certainty(finding: Finding) -> float:
+    return finding.doubt.certainty if finding.doubt else 1.0
 
 
-def _scored(findings: Sequence[Finding], spectra: Spectra) -> Iterator[Suspect]:
-    """Suspects that are blamed for the same failures tie, at the best score among them."""
-    scored = [(finding, _score(finding, spectra)) for finding in findings]
-    by_component = {finding.component: score for finding, score in scored}
-    best_of_group: dict[int, float] = {}
-    for finding, score in scored:
-        group = finding.group
-        if group and finding.blamed_failures is not None:
-            if id(group) not in best_of_group:
-                best_of_group[id(group)] = max(by_component.get(member, 0) for member in group)
-            score = max(score, best_of_group[id(group)])
-        yield Suspect(finding, score / _DIVISORS[finding.discount], finding.why, finding.explains)
+def _weights(findings: Sequence[Finding]) -> dict[Finding, float]:
+    weights = {
+        one: _strength(one) if one.role == "hint" else max(one.harm, _LEAST_HARM) * _certainty(one)
+        for one in findings
+    }
+    culprits = [one for one in findings if one.role == "culprit"]
+    ended = [one for one in culprits if one.episode and one.episode.has_ended]
+    lasting = [
+        weights[one]
+        for one in culprits
+        if one not in ended
+        and max(one.harm, one.episode.hits if one.episode else 0) >= _MORE_THAN_STRAY
+    ]
+    if ended and lasting:
+        factor = min(1.0, _BELOW * min(lasting) / max(weights[one] for one in ended))
+        weights |= {one: weights[one] * factor for one in ended}
+    return weights
 
 
-def _merged(suspects: Iterable[Suspect]) -> list[Suspect]:
-    """Give a component one entry: its strongest, with the reasons of all that are no weaker."""
-    merged: dict[Component, Suspect] = {}
-    for suspect in sorted(suspects, key=lambda s: (_ROLES.index(s.finding.role), -s.score)):
-        finding = suspect.finding
-        if (first := merged.setdefault(finding.component, suspect)) is suspect:
-            continue
-        if finding.role == first.finding.role and finding.symptom != first.finding.symptom:
-            first.why += f" {suspect.why}"
-            first.explains += suspect.explains
-        elif finding.role == "hint" and suspect.score > first.score:
-            first.why, first.score = f"{first.why} {suspect.why}", suspect.score
-    return list(merged.values())
+def _strength(hint: Finding) -> float:
+    ratio = hint.log_likelihood_ratio
+    return ratio / (ratio + _HALF_SCORE_RATIO) * _certainty(hint)
 
 
-def _scale_below_culprits(suspects: Sequence[Suspect]) -> None:
-    """Bystanders and hints rank below every culprit, and their scores must show that order."""
-    weakest = min((s.score for s in suspects if s.finding.role == "culprit"), default=None)
-    for suspect in suspects:
-        if weakest is not None and suspect.finding.role != "culprit":
-            suspect.score *= weakest * _BELOW_CULPRITS
+def _scored(findings: Sequence[Finding]) -> list[Suspect]:
+    weights = _weights(findings)
+    culprits = {one.component: one for one in findings if one.role == "culprit"}
+    # Suspects that are blamed for the same harm tie, and it counts once.
+    best_of_group: dict[int, Finding] = {}
+    leaders: dict[Component, Finding] = {}
+    for component, one in culprits.items():
+        if id(one.group) not in best_of_group or not one.group:
+            members = [one, *(culprits[other] for other in one.group if other in culprits)]
+            best_of_group[id(one.group)] = max(members, key=lambda m: (weights[m], m.component[0]))
+        leaders[component] = best_of_group[id(one.group)]
+    total = sum(weights[one] / _certainty(one) for one in dict.fromkeys(leaders.values()))
+    scores = {one: round(weights[leaders[one.component]] / total, 12) for one in culprits.values()}
+    ceiling = _BELOW * min(scores.values()) if scores else 1.0
+    for one in findings:
+        if one.role == "hint":
+            scores[one] = ceiling * weights[one]
+        elif one.role == "bystander":
+            scores[one] = ceiling * (1 + weights[one] / max(total, weights[one])) / 2
+    return [Suspect(one, scores[one]) for one in findings]

@@ -10,7 +10,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from meshsleuth.contracts.api.ranking import By
-from meshsleuth.diagnoser.counts.tallies import TOTAL, Component, Tally
+from meshsleuth.diagnoser.counts.tallies import (
+    INVOLVED_INSTANCE,
+    ORIGIN_INSTANCE,
+    TOTAL,
+    Component,
+    Tally,
+)
 
 
 @dataclass
@@ -32,19 +38,31 @@ class Spectra(defaultdict[Component, Spectrum]):
         self.by = by
         self.counted = counted
         self.all_failed = sum(tally[TOTAL, outcome] for outcome in counted)
-        for service, operation, outcome, count in tally.involvements():
-            if (operation is None) == (by == "service"):
-                if outcome in counted:
-                    self[service, operation].failed += count
-                else:
-                    self[service, operation].passed += count
-        for service, operation, outcome, cause, count in tally.origins():
-            if (operation is None) == (by == "service") and outcome in counted:
-                self[service, operation].started[cause] += count
+        involvements, origins = tally.involvements(), tally.origins()
+        if by == "instance":
+            # A service whose instances are unknown, such as an outside host, counts as one.
+            known = tally.involvements(INVOLVED_INSTANCE)
+            divided = {one.service for one in known}
+            involvements = known + [
+                i for i in involvements if not (i.operation or i.service in divided)
+            ]
+            whole = [one for one in origins if not (one.operation or one.service in divided)]
+            origins = tally.origins(ORIGIN_INSTANCE) + whole
+        else:
+            involvements = [i for i in involvements if (i.operation is None) == (by == "service")]
+            origins = [one for one in origins if (one.operation is None) == (by == "service")]
+        for service, part, outcome, count in involvements:
+            if outcome in counted:
+                self[service, part].failed += count
+            else:
+                self[service, part].passed += count
+        for service, part, outcome, cause, count in origins:
+            if outcome in counted:
+                self[service, part].started[cause] += count
 
-    def ochiai(self, component: Component, blamed: int | None = None) -> float:
-        """By default, it is blamed for every failure in which it took part."""
+    def ochiai(self, component: Component) -> float:
         spectrum = self[component]
-        blamed = spectrum.failed if blamed is None else min(blamed, spectrum.failed)
+        if not spectrum.failed:
+            return 0.0
         # One division of whole numbers, because rounding must neither make a tie nor break one.
-        return math.sqrt(blamed**2 / (self.all_failed * spectrum.involved)) if blamed else 0.0
+        return math.sqrt(spectrum.failed**2 / (self.all_failed * spectrum.involved))

@@ -7,8 +7,9 @@ from meshsleuth.contracts.api.ranking import Status
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.diagnoser.counts.tallies import LOST, TOTAL, Tally
 from meshsleuth.diagnoser.ranking.evidence import Question
+from meshsleuth.diagnoser.ranking.finding import Finding
 from meshsleuth.diagnoser.ranking.scoring import Suspect
-from meshsleuth.diagnoser.ranking.wording import describe_waits, name_of
+from meshsleuth.diagnoser.ranking.wording import describe_waits, name_of, time_of_day
 
 MAX_LAG_S = 10.0
 """Well above the 6 s for which a partition has no owner when a diagnoser dies."""
@@ -37,6 +38,7 @@ def assess(
     listed: Sequence[Suspect],
     culprits: Sequence[Suspect],
     blind_spots: BlindSpots,
+    host: Finding | None,
 ) -> tuple[Status, str]:
     """Return the status, and a summary that says what it rests on.
 
@@ -46,13 +48,14 @@ def assess(
     failed = sum(tally[TOTAL, outcome] for outcome in question.counted)
     judged = tally[TOTAL, "passed"] + tally[TOTAL, "failed"] + masked
     own_troubles = _own_troubles(tally, blind_spots)
+    of_host = [host.why] if host else []
     if culprits:
         top = listed if failed and question.method != "origin" else culprits
-        return "suspects", " ".join([_top_suspect(top, failed, judged), *own_troubles])
+        return "suspects", " ".join([_top_suspect(top, failed, judged), *own_troubles, *of_host])
     if own_troubles:
         return "no_data", " ".join(own_troubles)
     if doubt := _doubt(tally, judged, blind_spots):
-        return "no_data", doubt
+        return "no_data", " ".join([doubt, *of_host])
     if failed:
         return (
             "healthy",
@@ -69,19 +72,25 @@ def assess(
     if unmatched := blind_spots.unmatched_checks:
         more = f" and {len(unmatched) - _NAMED} more" if len(unmatched) > _NAMED else ""
         summary += f" The checks on {', '.join(unmatched[:_NAMED])}{more} have matched no call."
-    return "healthy", summary
+    return "healthy", " ".join([summary, *of_host])
 
 
 def _top_suspect(suspects: Sequence[Suspect], failed: int, judged: int) -> str:
-    first = [suspect.finding for suspect in suspects if suspect.score == suspects[0].score]
-    who = f"The top suspect is {name_of(first[0].component)}"
-    who = who if len(first) == 1 else f"{len(first)} suspects tie for first place"
+    top, tied = suspects[0].finding, sum(one.score == suspects[0].score for one in suspects)
+    replica = f", in its replica {suspects[0].instance}" if suspects[0].instance else ""
+    who = f"The top suspect is {name_of(top.component)}{replica}"
+    who = who if tied == 1 else f"{tied} suspects tie for first place"
     counts = f"{failed:,} of {judged:,} transactions failed."
-    if not first[0].headline:
-        return f"{who}: {counts}"
-    if not failed:
+    if top.headline and not failed:
         counts = f"All {judged:,} finished transactions passed." if judged else ""
-    return f"{who}: {first[0].headline}. {counts}".rstrip()
+    sentences = [
+        f"{who}: {top.headline}. {counts}".rstrip() if top.headline else f"{who}: {counts}"
+    ]
+    if top.episode and top.episode.has_ended:
+        sentences.append(f"That ended at {time_of_day(top.episode.end_s)} UTC.")
+    if top.doubt:
+        sentences.append(f"This is unsure, because {top.doubt.reason}.")
+    return " ".join(sentences)
 
 
 def _own_troubles(tally: Tally, blind_spots: BlindSpots) -> list[str]:

@@ -1,14 +1,16 @@
 """From a trace file to a ranking."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
 
 from meshsleuth.contracts.api.ranking import Ranking
+from meshsleuth.diagnoser.baselines.history import History, Version, version_of
 from meshsleuth.diagnoser.baselines.learner import Learner
-from meshsleuth.diagnoser.counts.histograms import Profile, Slice
-from meshsleuth.diagnoser.counts.tallies import Tally, profile_of, tally_of
+from meshsleuth.diagnoser.counts.histograms import Profile, Series
+from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of, tally_of
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
 from meshsleuth.diagnoser.ranking.report import Diagnosis
 from meshsleuth.diagnoser.ranking.sampling import some_of_each
@@ -21,7 +23,7 @@ from meshsleuth.diagnoser.transactions.origins import origins_of
 
 _READING_SHARE = 0.6
 """Of the work, for the progress bar."""
-_SLICES, _LEARNING_SLICES = 20, 10
+_SLICES = 60
 """A file is cut into parts of equal size. With no baseline, the first half stands in for one."""
 _NO_BASELINE = (
     "No --baseline was given, so times were compared with the start of this file. "
@@ -58,18 +60,26 @@ def read_traces(
 
 def diagnose_traces(traces: Traces, baseline: Tally | None, question: Question) -> Ranking:
     newest_first = traces.transactions[::-1]
-    tally, parts, slices = Tally(), [], []
+    tally, slices = Tally(), []
     for part in batched(traces.transactions, len(newest_first) // _SLICES + 1):
         tally.add(counts := tally_of(part))
-        parts.append(counts)
-        slices.append(Slice(part[0].at_s, part[-1].at_s, counts.histograms))
+        slices.append(Slice(part[0].at_s, part[-1].at_s, counts))
     failed = some_of_each([t for t in newest_first if t.verdict == "fail"], _kinds_of_failure)
-    usual = _learned_from(parts[:_LEARNING_SLICES]) if baseline is None else profile_of(baseline)
-    evidence = Evidence(question, tally, profile_of(tally), failed, usual, baseline, slices)
-    diagnosis = Diagnosis(evidence)
+    history = _learned_from(slices[: _SLICES // 2]) if baseline is None else None
+    usual = history.profile(math.inf) if history else profile_of(baseline or Tally())
+    evidence = Evidence(
+        question,
+        tally,
+        profile_of(tally),
+        failed,
+        usual,
+        baseline,
+        slices,
+        history,
+        bounds_s=(newest_first[-1].at_s, newest_first[0].at_s),
+    )
     passed = [transaction for transaction in newest_first if transaction.verdict == "pass"]
-    bounds_s = newest_first[-1].at_s, newest_first[0].at_s
-    ranking = diagnosis.report(passed, bounds_s, defects=traces.defects)
+    ranking = Diagnosis(evidence).report(passed, defects=traces.defects)
     if baseline is None:
         ranking.summary += f" {_NO_BASELINE}"
     return ranking
@@ -79,9 +89,13 @@ def _kinds_of_failure(transaction: Assembled) -> list[tuple[str, str, str]]:
     return [(c.service, c.operation, transaction.outcome) for c in origins_of(transaction)]
 
 
-def _learned_from(parts: list[Tally]) -> Profile:
+def _learned_from(slices: list[Slice]) -> History:
     learner = Learner()
     baseline: Profile = {}
-    for part in parts:
-        baseline |= learner.learn(baseline, profile_of(part), failures=False)
-    return baseline
+    versions: dict[Series, list[Version]] = defaultdict(list)
+    for part in slices:
+        changed = learner.learn(baseline, profile_of(part.tally), failures=False)
+        baseline |= changed
+        for series, values in changed.items():
+            versions[series].append(version_of(values, part.end_s))
+    return History(versions)

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 
 from meshsleuth.common.files.csv_output import csv_text
 from meshsleuth.common.web.routing import Route
-from meshsleuth.contracts.api.ranking import By
 from meshsleuth.diagnoser.api.window_query import WindowQuery
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.report import totals_of
@@ -17,7 +16,7 @@ from meshsleuth.diagnoser.storage.windows import as_moment
 
 
 class MatrixQuery(WindowQuery):
-    by: By = "operation"
+    by: Literal["operation", "service"] = "operation"
     format: Literal["json", "csv"] | None = Field(None, description="By default, as in Accept.")
 
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from meshsleuth.common.percentages import percent
-from meshsleuth.diagnoser.counts.histograms import PATH, Histogram, Path, Series, measures_of
+from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.counts.histograms import PATH, Histogram, Path, Series, calls_that
 from meshsleuth.diagnoser.counts.likelihood import rise_ratio
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.evidence import Evidence
@@ -53,8 +54,8 @@ class _Sign:
             f"{name_of(self.skipped)}. {self.figures}."
         )
 
-    def shown_by(self, transaction: Assembled) -> bool:
-        return (self.series, self.path) in measures_of(transaction)
+    def shown_by(self, transaction: Assembled) -> list[Call]:
+        return calls_that(transaction, self.series, lambda path: path == self.path)
 
 
 def detect(evidence: Evidence) -> list[Finding]:

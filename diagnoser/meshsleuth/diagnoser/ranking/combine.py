@@ -1,0 +1,180 @@
+"""Make one finding of each cause, and one of each component.
+
+1. Findings of one service that name the same cause are merged.
+2. A finding takes over its effects. Those in its own service vanish into it, and those in other
+   services stay as bystanders.
+3. Of a component's findings that are left, the strongest leads, and tells of the others.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
+from meshsleuth.contracts.api.ranking import Role
+from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import HOST, Finding
+from meshsleuth.diagnoser.ranking.wording import counted, listed, name_of
+from meshsleuth.diagnoser.transactions.assembly import Assembled
+
+ROLES: Sequence[Role] = ("culprit", "bystander", "hint")
+_SAME_TIME_S = 5.0
+"""A transaction counts when it ends, so an effect may show some seconds after its cause."""
+
+
+def with_one_for_each_cause(findings: Sequence[Finding], evidence: Evidence) -> list[Finding]:
+    """Findings come in the order of the detectors, with the deeper causes last."""
+    merged = _merge_same_causes(findings, evidence)
+    followers = [finding for finding in merged if finding.follows_from]
+    effects: set[Finding] = set()
+    vanished: set[Finding] = set()
+    for cause in merged:
+        if cause in effects or cause.role == "bystander":
+            continue
+        own = [
+            other
+            for other in (merged if cause.accounts_for else followers)
+            if not (other is cause or other in effects or other.component == HOST)
+            and _is_effect(other, cause)
+        ]
+        effects.update(own)
+        vanished.update(_take_over(cause, sorted(own, key=_strength)))
+    return [finding for finding in merged if finding not in vanished]
+
+
+def with_one_for_each_component(
+    findings: Sequence[Finding], weight: Callable[[Finding], float]
+) -> list[Finding]:
+    leaders: dict[Component, Finding] = {}
+    for finding in sorted(findings, key=lambda f: (ROLES.index(f.role), -weight(f))):
+        if (first := leaders.setdefault(finding.component, finding)) is finding:
+            continue
+        if finding.role == first.role and finding.symptom != first.symptom:
+            first.why += f" {finding.why}"
+            first.facts += finding.facts
+            first.explains += finding.explains
+            first.harm += finding.harm if _at_the_same_time(first, finding) else 0
+        elif first.role != "culprit" and finding.log_likelihood_ratio > first.log_likelihood_ratio:
+            first.why += f" {finding.why}"
+            first.facts += finding.facts
+            first.log_likelihood_ratio = finding.log_likelihood_ratio
+    return list(leaders.values())
+
+
+def _strength(finding: Finding) -> tuple[int, float, float, str]:
+    role = ROLES.index(finding.role)
+    return role, -finding.harm, -finding.log_likelihood_ratio, name_of(finding.component)
+
+
+def _is_effect(other: Finding, cause: Finding) -> bool:
+    is_claimed = cause.accounts_for is not None and cause.accounts_for(other)
+    is_claimed = is_claimed or (other.follows_from is not None and other.follows_from(cause))
+    return is_claimed and _at_the_same_time(cause, other)
+
+
+def _at_the_same_time(one: Finding, other: Finding) -> bool:
+    return not (one.episode and other.episode) or one.episode.overlaps(other.episode, _SAME_TIME_S)
+
+
+def _merge_same_causes(findings: Sequence[Finding], evidence: Evidence) -> list[Finding]:
+    leaders: dict[Hashable, list[Finding]] = defaultdict(list)
+    followers: dict[Finding, list[Finding]] = {}
+    for finding in sorted(findings, key=_strength):
+        rivals = [] if finding.cause is None else leaders[finding.service, finding.cause]
+        if leader := next((one for one in rivals if _at_the_same_time(one, finding)), None):
+            followers[leader].append(finding)
+        else:
+            rivals.append(finding)
+            followers[finding] = []
+    for leader, others in followers.items():
+        if alike := [other for other in others if other.role == leader.role]:
+            _add_operations(leader, alike, evidence)
+    return [finding for finding in findings if finding in followers]
+
+
+def _add_operations(leader: Finding, others: Sequence[Finding], evidence: Evidence) -> None:
+    for other in others:
+        _absorb(leader, other)
+    # One transaction may meet the same cause in several operations.
+    service = leader.service, None
+    leader.harm = min(leader.harm, max(evidence.tally.involving(service), leader.harm / 2))
+    if leader.symptom == "failures":
+        leader.explains = min(
+            leader.explains,
+            evidence.tally.starting_at(service, evidence.question.counted) or leader.explains,
+        )
+        leader.harm = min(leader.harm, leader.explains)
+    if leader.operations:
+        more = counted(len(leader.operations), "more operation")
+        in_all = f", and fails {counted(leader.explains, 'transaction')} in all"
+        leader.why += (
+            f" The same cause hits {more} of {leader.service} ({listed(leader.operations)})"
+            f"{in_all if leader.explains else ''}."
+        )
+
+
+def _take_over(cause: Finding, effects: Sequence[Finding]) -> list[Finding]:
+    """Return the effects that vanish."""
+    if cause.component == HOST:
+        for effect in effects:
+            cause.harm += effect.harm if effect.role == "culprit" else 0
+            effect.role, effect.why = "hint", f"{effect.why} The host's lack of CPU explains that."
+        return []
+    harmful = [effect for effect in effects if effect.role == "culprit"]
+    if not harmful and cause.role != "culprit":
+        return []
+    cause.role = "culprit"
+    own = [effect for effect in effects if effect.service == cause.service]
+    if own and own[0].role == "culprit":
+        if cause.component[1] is None:
+            cause.component = own[0].component
+        cause.why += f" {own[0].why}"
+    for effect in own:
+        _absorb(cause, effect)
+    for effect in effects:
+        if effect.service != cause.service:
+            cause.harm += effect.harm
+            cause.explains += effect.explains
+            if effect.role == "culprit":
+                effect.role, effect.explains = "bystander", 0
+                effect.why += f" The cause is {name_of(cause.component)}."
+    # A slow link's two ends were a group only while nothing told them apart.
+    for effect in effects:
+        effect.group = ()
+    return own
+
+
+def _absorb(leader: Finding, other: Finding) -> None:
+    leader.harm += other.harm
+    leader.failures += other.failures
+    leader.explains += other.explains
+    leader.added_ms = max(leader.added_ms, other.added_ms)
+    leader.facts += other.facts
+    leader.shows_in_passes |= other.shows_in_passes
+    leader.shown_by = _AnyOf(leader.shown_by, other.shown_by)
+    if other.role == "culprit":
+        names = (other.component[1], *other.operations)
+        new = (name for name in names if name and name != leader.component[1])
+        leader.operations = list(dict.fromkeys([*leader.operations, *new]))
+    if not leader.episode:
+        leader.episode, leader.counts = other.episode, other.counts
+    elif other.episode and other.role == "culprit":
+        if other.episode.start_s < leader.episode.start_s and other.cause == leader.cause:
+            leader.episode = leader.episode._replace(start_s=other.episode.start_s)
+            leader.counts = other.counts
+        leader.episode = leader.episode._replace(
+            end_s=max(leader.episode.end_s, other.episode.end_s),
+            has_ended=leader.episode.has_ended and other.episode.has_ended,
+        )
+
+
+class _AnyOf:
+    """Flat, since a chain of closures would be as deep as a service has operations."""
+
+    def __init__(self, *parts: Callable[[Assembled], Sequence[Call]]) -> None:
+        self.parts: list[Callable[[Assembled], Sequence[Call]]] = []
+        for part in parts:
+            self.parts += part.parts if isinstance(part, _AnyOf) else [part]
+
+    def __call__(self, transaction: Assembled) -> list[Call]:
+        return list({call.id: call for part in self.parts for call in part(transaction)}.values())

@@ -1,0 +1,102 @@
+"""Write out each suspect as an entry: what broke, with which error, since when and where."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+
+from meshsleuth.contracts.api.ranking import Entry, Member
+from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.diagnoser.ranking.changes import changes_beside
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.facts import facts_of
+from meshsleuth.diagnoser.ranking.finding import MAX_GROUP, others_in
+from meshsleuth.diagnoser.ranking.replicas import image_facts, replicas_of
+from meshsleuth.diagnoser.ranking.scoring import Suspect
+from meshsleuth.diagnoser.ranking.spectra import Spectra
+from meshsleuth.diagnoser.ranking.wording import name_of
+from meshsleuth.diagnoser.transactions.assembly import Assembled
+
+_EXAMPLES = 3
+_NAMED = 3
+_EXAMINED = 60
+"""Transactions that show a finding. More would change its facts little."""
+_TOLD_IN_FULL = 20
+"""Each of these suspects costs a pass over the sample and the slices."""
+
+
+def entries_of(
+    suspects: Sequence[Suspect], evidence: Evidence, sample: Sequence[Assembled]
+) -> list[Entry]:
+    question = evidence.question
+    spectra = Spectra(evidence.tally, question.by, question.counted)
+    entries: list[Entry] = []
+    for place, suspect in enumerate(suspects):
+        is_full = question.method == "origin" and place < _TOLD_IN_FULL
+        entries += _entries(suspect, evidence, sample, spectra, is_full)
+    ranks: dict[tuple[bool, float], int] = {}
+    for place, entry in enumerate(entries, start=1):
+        entry.rank = ranks.setdefault((entry.role in (None, "culprit"), entry.score), place)
+    return entries
+
+
+def _entries(
+    suspect: Suspect,
+    evidence: Evidence,
+    sample: Sequence[Assembled],
+    spectra: Spectra,
+    is_full: bool,
+) -> Iterator[Entry]:
+    """Yield one, or with `by=instance` one for each replica that the finding is in."""
+    finding, is_origin = suspect.finding, evidence.question.method == "origin"
+    showing = ((one, calls) for one in sample if (calls := finding.shown_by(one)))
+    shown = list(islice(showing, _EXAMINED if is_full else _EXAMPLES))
+    group = others_in(finding.group, finding.component)
+    common = Entry(
+        rank=0,
+        service=finding.service,
+        operation=finding.component[1],
+        score=suspect.score,
+        ochiai=0,
+        failed=0,
+        passed=0,
+        why=finding.why + _group_sentence(group),
+        examples=[transaction.trace for transaction, _ in shown[:_EXAMPLES]],
+        role=finding.role if is_origin else None,
+        symptom=finding.symptom if is_origin else None,
+        explains=finding.explains if is_origin else None,
+        group=[Member(service=name, operation=operation) for name, operation in group],
+        harm=round(finding.harm, 1) if is_origin else None,
+        operations=finding.operations,
+        doubt=finding.doubt.reason if finding.doubt else None,
+    )
+    instances = [suspect.instance]
+    if episode := finding.episode:
+        common.since = _moment(suspect.since_s or episode.start_s)
+        common.until = _moment(episode.end_s) if episode.has_ended else None
+    if is_full:
+        replicas = replicas_of(finding, shown, evidence)
+        common.why += replicas.sentence()
+        common.instances = replicas.affected if replicas.spared else []
+        common.evidence = facts_of(finding, shown, evidence) + image_facts(replicas, evidence)
+        if common.since and finding.role == "culprit":
+            common.evidence += changes_beside(finding, common.since.timestamp(), evidence)
+        if evidence.question.by == "instance":
+            instances = [*replicas.affected] or instances
+    for instance in instances:
+        component = (finding.service, instance) if instance else finding.component
+        spectrum = spectra[component]
+        counts = {"failed": spectrum.failed, "passed": spectrum.passed}
+        yield common.model_copy(
+            update=counts | {"instance": instance, "ochiai": spectra.ochiai(component)}
+        )
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds // 1, UTC)
+
+
+def _group_sentence(group: Sequence[Component]) -> str:
+    names = ", ".join(map(name_of, group[:_NAMED]))
+    if len(group) > _NAMED:
+        names += f" and {'at least ' if len(group) == MAX_GROUP else ''}{len(group) - _NAMED} more"
+    return f" The evidence points just as much to {names}." if group else ""

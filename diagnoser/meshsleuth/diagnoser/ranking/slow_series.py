@@ -1,0 +1,126 @@
+"""Find the series of times that have become slow, and set aside those with an innocent reason."""
+
+from dataclasses import dataclass, replace
+
+from meshsleuth.common.percentages import percent
+from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.baselines.slowdowns import Slowdown, is_warm_up, slow_episode, slowdown
+from meshsleuth.diagnoser.baselines.workloads import is_explained_by_workload, slow_statements
+from meshsleuth.diagnoser.counts.histograms import GAP, OWN, TIMES, WORKLOAD, Series, calls_that
+from meshsleuth.diagnoser.ranking.episodes import Counts, Episode, latest_episode, share_of
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import HINT_RATIO
+from meshsleuth.diagnoser.ranking.wording import in_ms, time_of_day
+from meshsleuth.diagnoser.transactions.assembly import Assembled
+
+_THROUGHOUT = 0.75
+"""With this share of a window's calls slow, there is no need to look for a shorter episode."""
+_MORE_WORK = "But the slow calls had more to do: their sizes, calls or targets differ."
+_STILL_CLEAR_RATIO = 6.0
+"""Among comparable calls, an alarm must keep half the evidence that raised it."""
+
+
+@dataclass(frozen=True)
+class SlowSeries:
+    series: Series
+    slowdown: Slowdown
+    stretch_s: tuple[float, float] | None = None
+    """If only a part of the window was judged."""
+    is_one_statement: bool = False
+    excuse: str = ""
+    episode: Episode | None = None
+
+    @property
+    def weight(self) -> float:
+        return float(self.slowdown.log_likelihood_ratio * self.slowdown.share**0.5)
+
+    @property
+    def counts(self) -> Counts:
+        return share_of(self.series, self._is_slow)
+
+    def ends(self) -> set[str]:
+        return {self.series.service, self.series.caller or self.series.service}
+
+    def describe(self) -> str:
+        series, found = self.series, self.slowdown
+        callee, slow = f"{series.service} {series.operation}", in_ms(found.slow_ms)
+        when = ""
+        if self.stretch_s:
+            when = f" between {' and '.join(map(time_of_day, self.stretch_s))} UTC"
+        calls = f"{percent(found.share)} of {found.calls:,} calls{when}"
+        if series.kind == GAP:
+            return (
+                f"{calls} from {series.caller} to {callee} lost {slow} on the way, in the network "
+                f"or in a queue. They usually lose {in_ms(found.usual_ms)}.{self.excuse}"
+            )
+        how = ", not counting the time that it waited for other services"
+        how = " of one statement" if self.is_one_statement else how
+        return (
+            f"{callee} took {slow} in {calls}{how}. "
+            f"It usually takes {in_ms(found.usual_ms)}.{self.excuse}"
+        )
+
+    def shown_by(self, transaction: Assembled) -> list[Call]:
+        return calls_that(transaction, self.series, self._is_slow)
+
+    def excused(self, reason: str) -> "SlowSeries":
+        weak = replace(self.slowdown, alarming=False, log_likelihood_ratio=HINT_RATIO)
+        return replace(self, slowdown=weak, excuse=f" {reason}")
+
+    def _is_slow(self, bucket: int) -> bool:
+        return bucket > self.slowdown.above_bucket
+
+
+def slow_series_in(evidence: Evidence) -> list[SlowSeries]:
+    found = (_clearest(series, evidence) for series in evidence.profile if series.kind in TIMES)
+    judged = [one for sign in found if sign and (one := _judged(sign, evidence))]
+    # A large response also takes longer on its way.
+    more_work_ms = {
+        (sign.series.service, sign.series.operation): sign.slowdown.added_ms
+        for sign in judged
+        if sign.series.kind == OWN and sign.excuse == f" {_MORE_WORK}"
+    }
+    return [
+        sign.excused(_MORE_WORK)
+        if sign.series.kind == GAP
+        and sign.slowdown.added_ms <= more_work_ms.get(sign.series[1:3], 0)
+        else sign
+        for sign in judged
+    ]
+
+
+def _clearest(series: Series, evidence: Evidence) -> SlowSeries | None:
+    times = evidence.profile[series]
+    if not (usual := evidence.baseline.get(series)):
+        return None
+    whole = slowdown(times, usual)
+    is_plain = whole and whole.alarming and whole.share >= _THROUGHOUT
+    if not is_plain and (found := slow_episode(series, times, evidence.slices, usual)):
+        return SlowSeries(series, *found)
+    if series.kind == OWN and not (whole and whole.alarming):
+        workload = series._replace(kind=WORKLOAD)
+        sides = evidence.profile.get(workload), evidence.baseline.get(workload)
+        if sides[0] and sides[1] and (one := next(slow_statements(sides[0], sides[1]), None)):
+            return SlowSeries(series, one, is_one_statement=True)
+    return SlowSeries(series, whole) if whole and whole.log_likelihood_ratio >= HINT_RATIO else None
+
+
+def _judged(sign: SlowSeries, evidence: Evidence) -> SlowSeries | None:
+    series, found = sign.series, sign.slowdown
+    episode = latest_episode(evidence.slices, sign.counts, found.usual_share)
+    sign = replace(sign, episode=episode)
+    if episode and evidence.history:
+        usual_then = evidence.usual_when_it_began(series, episode)
+        since = slowdown(evidence.during(series, episode), usual_then)
+        if not sign.is_one_statement and not (since and since.log_likelihood_ratio >= HINT_RATIO):
+            return None
+        if since and is_warm_up(since, usual_then):
+            return sign.excused("Its usual time rests on too few calls to raise an alarm.")
+    if series.kind == OWN and found.alarming and not sign.is_one_statement and episode:
+        workload = series._replace(kind=WORKLOAD)
+        recent = evidence.profile.get(workload) if not sign.stretch_s else None
+        recent = recent or evidence.during(workload, episode)
+        usual = evidence.baseline.get(workload)
+        if usual and is_explained_by_workload(recent, usual, _STILL_CLEAR_RATIO):
+            return sign.excused(_MORE_WORK)
+    return sign
