@@ -1,0 +1,39 @@
+"""Find services that had a process killed for lack of memory.
+
+If that was only a worker, the container runs on, and all that its callers see is a closed
+connection.
+"""
+
+from collections import defaultdict
+
+from meshsleuth.contracts.fleet.events import Event
+from meshsleuth.diagnoser.ranking.episodes import Episode
+from meshsleuth.diagnoser.ranking.evidence import Evidence
+from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.wording import counted
+
+_OVER_AFTER_S = 15
+
+
+def detect(evidence: Evidence) -> list[Finding]:
+    kills: dict[str, list[Event]] = defaultdict(list)
+    for event in evidence.events:
+        if event.kind == "memory_kill" and event.at_s >= evidence.bounds_s[0]:
+            kills[event.service].append(event)
+    return [_finding(service, own, evidence.bounds_s[1]) for service, own in kills.items()]
+
+
+def _finding(service: str, kills: list[Event], end_s: float) -> Finding:
+    last = kills[-1]
+    has_ended = end_s - last.at_s > _OVER_AFTER_S
+    return Finding(
+        (service, None),
+        "failures",
+        "culprit",
+        f"{service} {last.text} ({counted(len(kills), 'time')}).",
+        harm=len(kills),
+        headline="it runs out of memory",
+        episode=Episode(kills[0].at_s // 1, last.at_s, len(kills), len(kills), has_ended),
+        instances=sorted({kill.instance for kill in kills}),
+        accounts_for=lambda other: other.service == service and other.is_about_waiting,
+    )
