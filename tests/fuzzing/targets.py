@@ -12,9 +12,9 @@ import h11
 from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.attacher.stack_traces import StackTraces
 from meshsleuth.compose.java.dockerfile import rewrite
 from meshsleuth.contracts.faults.replace import field_steps
+from meshsleuth.contracts.logs.reader import LogReader
 from meshsleuth.contracts.naming import OperationNamer
 from meshsleuth.contracts.naming.spelling import operation_name
 from meshsleuth.contracts.records import CALLER_VIEW, PAIRED, Amendment, Call, Span, Spans
@@ -158,10 +158,10 @@ def words(data):
     b'{"level": "error", "trace_id": "1", "err": {"stack": "Error: x\\n    at f (a.js:1:2)"}}\n',
 )
 def logs(data):
-    finder = StackTraces()
-    for line in data.decode(errors="replace").split("\n"):
-        if report := finder.feed(line, 0.0):
-            report.reason.encode()
+    reader, lines = LogReader(), data.decode(errors="replace").split("\n")
+    for entry in [*(entry for line in lines for entry in reader.feed(line, 0.0)), *reader.flush()]:
+        if entry.error:
+            entry.error.message.encode()
 
 
 _OTLP_SPAN = {"traceId": "a" * 32, "spanId": "b" * 16, "name": "GET /", "kind": 2}

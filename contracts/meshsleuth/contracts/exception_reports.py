@@ -14,7 +14,7 @@ _MAX_READ = 8192
 """Far more than is kept, because a private key of some kilobytes shrinks to a few characters."""
 
 
-class Report(msgspec.Struct, array_like=True):
+class Report(msgspec.Struct, array_like=True, tag=1):
     """An exception, with whatever is known of the request during which it happened."""
 
     reason: str
@@ -26,12 +26,15 @@ class Report(msgspec.Struct, array_like=True):
     service: str | None = None
     operation: str | None = None
     source: Span | None = None
+    frame: str | None = None
+    is_logged: bool = False
+    """It is from the container's log, whose reader has counted it. Otherwise from an export."""
 
     def amendment(self) -> Amendment:
         trace = self.trace or ""
         operation = self.operation and without_ids(self.operation)
         names = self.service, operation, self.span
-        return Amendment(trace, "exception", self.reason, *names, self.source)
+        return Amendment(trace, "exception", self.reason, *names, self.source, self.frame)
 
 
 def storable_reason(text: str) -> str:
