@@ -1,12 +1,12 @@
-"""Find the call that an amendment is about, and fail it."""
+"""Find the call that an amendment is about, fail it, and keep its exception."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import get_args
 
-import msgspec
+from msgspec.structs import replace
 
 from meshsleuth.contracts.naming.spelling import OTHER_OPERATION, outline_of
-from meshsleuth.contracts.records import BACKGROUND, Amendment, Call, Phase
+from meshsleuth.contracts.records import BACKGROUND, UNRESOLVED, Amendment, Call, Phase
 from meshsleuth.contracts.spans.verdicts import is_refusing_status
 
 _PHASE_ORDER = get_args(Phase.__value__)
@@ -76,11 +76,20 @@ def amend(calls: dict[str, Call], root: str, amendments: Sequence[Amendment]) ->
                 call = callees.get((call.id, source.peer.lower()), unseen)
             if is_refusing_status(call) and (call.status or 0) < 500:
                 continue
-        call = calls.get(call.id, call)
-        if not call.phase or _comes_before(amendment.phase, call.phase):
-            calls[call.id] = msgspec.structs.replace(
-                call, phase=amendment.phase, reason=amendment.reason
-            )
+        calls[call.id] = _amended(calls.get(call.id, call), amendment)
+
+
+def _amended(call: Call, amendment: Amendment) -> Call:
+    # The first exception is the cause of later ones. A second account of it may add the frame.
+    adds_frame = amendment.frame and not call.frame and amendment.reason == call.exception
+    if amendment.phase == "exception" and (not call.exception or adds_frame):
+        call = replace(call, exception=amendment.reason, frame=amendment.frame)
+    if call.phase and not _comes_before(amendment.phase, call.phase):
+        return call
+    names_host = (call.reason or "").startswith(UNRESOLVED)
+    return replace(
+        call, phase=amendment.phase, reason=call.reason if names_host else amendment.reason
+    )
 
 
 def _comes_before(phase: Phase, other: Phase) -> bool:

@@ -1,4 +1,4 @@
-"""Listen on Redis's channels: for changes, cleared faults, inquiries and logged exceptions."""
+"""Listen on Redis's channels: for changes, cleared faults, inquiries and what was logged."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,10 +11,13 @@ import msgspec
 from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.injection_points import ANSWER_KEPT_S, Inquiry
+from meshsleuth.contracts.logs.excerpts import Excerpt
 from meshsleuth.contracts.redis import keys, store
 from meshsleuth.sidecar.control.redis_link import RETRY_S, RedisLink
 from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.java.jvms import Jvms
+
+_decode_logged = msgspec.msgpack.Decoder(Report | Excerpt).decode
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Subscriptions:
     jvms: Jvms
     on_change: Callable[[], None]
     """Only a short cut: the heartbeat finds every change within a second anyway."""
-    on_logged_exception: Callable[[Report], None]
+    on_logged: Callable[[Any], None]
+    """Takes a `Report` or an `Excerpt`."""
 
     async def keep_listening(self) -> None:
         logged = keys.logged_exceptions(self.own.instance)
@@ -47,7 +51,7 @@ class Subscriptions:
         elif message["channel"] == keys.INQUIRIES.encode():
             await self._list_points(msgspec.msgpack.decode(message["data"], type=Inquiry))
         else:
-            self.on_logged_exception(msgspec.msgpack.decode(message["data"], type=Report))
+            self.on_logged(_decode_logged(message["data"]))
 
     async def _list_points(self, inquiry: Inquiry) -> None:
         if inquiry.service == self.own.service and (found := await self.jvms.listing()):
