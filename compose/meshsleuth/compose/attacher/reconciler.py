@@ -23,6 +23,7 @@ from docker.errors import APIError, NotFound
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.attacher import inventory
+from meshsleuth.compose.attacher.event_watch import EventWatch
 from meshsleuth.compose.attacher.first_processes import FirstProcesses
 from meshsleuth.compose.attacher.launcher_client import LauncherAwayError, LauncherClient
 from meshsleuth.compose.attacher.log_watch import LogWatch
@@ -30,7 +31,6 @@ from meshsleuth.compose.attacher.publisher import Publisher
 from meshsleuth.compose.attacher.watched_container import Surroundings, WatchedContainer
 from meshsleuth.compose.control_plane.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
 from meshsleuth.compose.engine.client import ENGINE_ERRORS
-from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.fleet.directory import Container, Directory
 from meshsleuth.contracts.launching.messages import Configure
 
@@ -43,6 +43,8 @@ _FIRST_PROCESS_POLL_S, _FIRST_PROCESS_TIMEOUT_S = 0.01, 60.0
 _THREADS = 128
 """An inspection waits for as long as its container starts, and measurements must not queue."""
 _ACTIONS = ["create", "start", "die", "destroy", "rename", "connect", "disconnect"]
+_HISTORY_ACTIONS = ["kill", "oom"]
+"""These change no container's state."""
 
 
 class Attacher:
@@ -65,6 +67,7 @@ class Attacher:
         self._surroundings = Surroundings(
             self._launcher, self._tasks, self._publisher.sign_off, self._changed.set
         )
+        self._events = EventWatch(api, self._publisher, self._has_listened)
         self._logs: LogWatch
 
     async def serve(self) -> None:
@@ -73,9 +76,7 @@ class Attacher:
         loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, serving.cancel)
-        self._logs = LogWatch(
-            self._api, lambda *found: loop.call_soon_threadsafe(self._on_exception, *found)
-        )
+        self._logs = LogWatch(self._api, self._publisher)
         try:
             async with self._tasks:
                 await self._start(loop)
@@ -88,7 +89,7 @@ class Attacher:
     async def _start(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._read_assignment():  # noqa: ASYNC110
             await asyncio.sleep(_TICK_S)
-        events = self._api.events(decode=True, filters={"event": _ACTIONS})
+        events = self._api.events(decode=True, filters={"event": _ACTIONS + _HISTORY_ACTIONS})
 
         def follow() -> None:
             for event in events:
@@ -101,6 +102,9 @@ class Attacher:
         await self._sweep()
         for job in (self._keep_sweeping(), self._keep_in_line(), self._keep_alive(listener)):
             self._tasks.create_task(job)
+        self._tasks.create_task(self._logs.keep_sending())
+        found = [watched.info for watched in self._watched.values()]
+        self._tasks.create_task(self._events.keep_recording(found))
 
     def _read_assignment(self) -> bool:
         # While `attach` writes it, it may be missing or cut short.
@@ -126,6 +130,9 @@ class Attacher:
                 self._starting_until[watched.id] = time.monotonic() + _FIRST_PROCESS_TIMEOUT_S
                 self._has_starts.set()
         elif event["Type"] == "container" and self._is_ours(details):
+            self._events.add(event)
+            if event["Action"] in _HISTORY_ACTIONS:
+                return
             # By the time of an inspection, it may run again.
             if "exitCode" in details and (watched := self._watched.get(event["Actor"]["ID"])):
                 watched.last_exit_code = int(details["exitCode"])
@@ -138,8 +145,8 @@ class Attacher:
             m in labels for m in marks
         )
 
-    def _on_exception(self, container: str, report: Report) -> None:
-        self._spawn(self._publisher.pass_on(container, report))
+    def _has_listened(self, container: str) -> bool:
+        return container in self._watched and self._watched[container].has_listened
 
     async def _catch_starts(self) -> None:
         processes = FirstProcesses()
@@ -172,12 +179,13 @@ class Attacher:
                 watched = self._watched[container] = WatchedContainer(info, self._surroundings)
                 self._removed.pop(inventory.service_of(info), None)
             watched.reconcile(self._assignment)
-            self._follow_log(watched)
+            self._logs.reconcile(info, self._assignment)
             self._changed.set()
 
     def _forget(self, container: str) -> None:
         self._locks.pop(container, None)
         self._launcher.forget(container)
+        self._logs.forget(container)
         if watched := self._watched.pop(container, None):
             watched.close()
             gone = msgspec.structs.replace(watched.describe(), state="removed", ports=[])
@@ -218,6 +226,7 @@ class Attacher:
                     prepared = assignment.revision
             for watched in self._watched.values():
                 watched.reconcile(assignment)
+                self._logs.reconcile(watched.info, assignment)
             is_settled = all(watched.is_settled() for watched in self._watched.values())
             is_published = await self._publisher.publish(self._directory())
             if is_settled and is_published and confirmed != prepared == assignment.revision:
@@ -234,13 +243,6 @@ class Attacher:
 
     async def _keep_alive(self, listener: threading.Thread) -> None:
         while listener.is_alive():
-            for watched in self._watched.values():
-                self._follow_log(watched)
             await self._publisher.keep_alive()
             await asyncio.sleep(1)
         raise UserError("Docker's stream of events has ended.")
-
-    def _follow_log(self, watched: WatchedContainer) -> None:
-        info = watched.info
-        if info["State"]["Pid"] and not watched.skipped:
-            self._logs.follow(watched.id, inventory.service_of(info), info["State"]["StartedAt"])

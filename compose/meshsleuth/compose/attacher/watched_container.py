@@ -45,6 +45,7 @@ class WatchedContainer:
         self._assignment: Assignment | None = None
         self.skipped: str | None = None
         self.last_exit_code: int | None = None
+        self.has_listened = False
         self._begin_run(0)
         self.update(info)
 
@@ -167,6 +168,7 @@ class WatchedContainer:
             container.ports = sorted({endpoint.port for endpoint in endpoints})
         else:
             container.ports, endpoints = self._ports.read(container.addresses)
+        self.has_listened |= bool(container.ports)
         container.endpoints = [str(endpoint) for endpoint in endpoints]
         if not self.skipped:
             container.problem = (

@@ -1,0 +1,3 @@
+services:
+  private:
+    logs: false
