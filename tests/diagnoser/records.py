@@ -11,6 +11,7 @@ from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces
 from meshsleuth.diagnoser.transactions.assembly import assemble
 
+START_S = 1000.0
 _numbers = count(1)
 
 
@@ -52,7 +53,7 @@ def records_of(root_node, at_s=1000.0):
     return records
 
 
-def assembled(trees, start_s=1000.0, per_s=10):
+def assembled(trees, start_s=START_S, per_s=10):
     all_records = (records_of(one, start_s + n / per_s) for n, one in enumerate(trees))
     return [assemble(records[-1].root, records) for records in all_records]
 

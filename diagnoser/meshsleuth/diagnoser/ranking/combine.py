@@ -2,12 +2,12 @@
 
 1. Findings of one service that name the same cause are merged.
 2. A finding takes over its effects. Those in its own service vanish into it, and those in other
-   services stay as bystanders.
+   services stay as bystanders, unless they were mere hints.
 3. Of a component's findings that are left, the strongest leads, and tells of the others.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from meshsleuth.contracts.api.ranking import Role
 from meshsleuth.contracts.records import Call
@@ -22,23 +22,32 @@ _SAME_TIME_S = 5.0
 """A transaction counts when it ends, so an effect may show some seconds after its cause."""
 
 
-def with_one_for_each_cause(findings: Sequence[Finding], evidence: Evidence) -> list[Finding]:
-    """Findings come in the order of the detectors, with the deeper causes last."""
-    merged = _merge_same_causes(findings, evidence)
-    followers = [finding for finding in merged if finding.follows_from]
-    effects: set[Finding] = set()
+def with_one_for_each_cause(
+    found: Sequence[Sequence[Finding]], evidence: Evidence
+) -> list[Finding]:
+    """Take each detector's findings. None accounts for those of a later detector."""
+    depths = {finding: depth for depth, own in enumerate(found) for finding in own}
+    merged = _merge_same_causes(list(depths), evidence)
+    settled = {finding for finding in merged if finding.component == HOST}
     vanished: set[Finding] = set()
+
+    def take(cause: Finding, others: Iterable[Finding]) -> None:
+        free = (other for other in others if other is not cause and other not in settled)
+        effects = sorted((one for one in free if _at_the_same_time(cause, one)), key=_strength)
+        settled.update(effects)
+        vanished.update(_take_over(cause, effects))
+
     for cause in merged:
-        if cause in effects or cause.role == "bystander":
-            continue
-        own = [
-            other
-            for other in (merged if cause.accounts_for else followers)
-            if not (other is cause or other in effects or other.component == HOST)
-            and _is_effect(other, cause)
-        ]
-        effects.update(own)
-        vanished.update(_take_over(cause, sorted(own, key=_strength)))
+        if cause.accounts_for and (cause.component == HOST or cause not in settled):
+            take(
+                cause,
+                (one for one in merged if depths[one] <= depths[cause] and cause.accounts_for(one)),
+            )
+    for effect in merged:
+        if effect.follows_from and effect not in settled:
+            causes = (one for one in merged if one not in settled and one.role == "culprit")
+            if found_causes := sorted(filter(effect.follows_from, causes), key=_strength):
+                take(found_causes[0], [effect])
     return [finding for finding in merged if finding not in vanished]
 
 
@@ -64,12 +73,6 @@ def with_one_for_each_component(
 def _strength(finding: Finding) -> tuple[int, float, float, str]:
     role = ROLES.index(finding.role)
     return role, -finding.harm, -finding.log_likelihood_ratio, name_of(finding.component)
-
-
-def _is_effect(other: Finding, cause: Finding) -> bool:
-    is_claimed = cause.accounts_for is not None and cause.accounts_for(other)
-    is_claimed = is_claimed or (other.follows_from is not None and other.follows_from(cause))
-    return is_claimed and _at_the_same_time(cause, other)
 
 
 def _at_the_same_time(one: Finding, other: Finding) -> bool:
@@ -120,9 +123,14 @@ def _take_over(cause: Finding, effects: Sequence[Finding]) -> list[Finding]:
             cause.harm += effect.harm if effect.role == "culprit" else 0
             effect.role, effect.why = "hint", f"{effect.why} The host's lack of CPU explains that."
         return []
-    harmful = [effect for effect in effects if effect.role == "culprit"]
-    if not harmful and cause.role != "culprit":
-        return []
+    hints = [effect for effect in effects if effect.role == "hint" and not effect.failures]
+    for hint in hints:
+        cause.log_likelihood_ratio = max(cause.log_likelihood_ratio, hint.log_likelihood_ratio)
+        if hint.service == cause.service:
+            _absorb(cause, hint)
+    effects = [effect for effect in effects if effect not in hints]
+    if "culprit" not in (cause.role, *(effect.role for effect in effects)):
+        return hints
     cause.role = "culprit"
     own = [effect for effect in effects if effect.service == cause.service]
     if own and own[0].role == "culprit":
@@ -141,7 +149,7 @@ def _take_over(cause: Finding, effects: Sequence[Finding]) -> list[Finding]:
     # A slow link's two ends were a group only while nothing told them apart.
     for effect in effects:
         effect.group = ()
-    return own
+    return [*hints, *own]
 
 
 def _absorb(leader: Finding, other: Finding) -> None:

@@ -41,8 +41,7 @@ class Suspect:
 def rank_suspects(evidence: Evidence) -> tuple[list[Suspect], Finding | None]:
     """Also return what is wrong with the host, if anything is."""
     question = evidence.question
-    findings = [finding for detect in DETECTORS for finding in detect(evidence)]
-    findings = with_one_for_each_cause(findings, evidence)
+    findings = with_one_for_each_cause([detect(evidence) for detect in DETECTORS], evidence)
     told = (one for one in findings if one.role == "culprit" or one.harm)
     host = next((finding for finding in told if finding.component == HOST), None)
     findings = [one for one in findings if one.component != HOST and _is_wanted(one, question)]

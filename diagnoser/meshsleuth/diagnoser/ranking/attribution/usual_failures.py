@@ -53,7 +53,7 @@ def _failures_as_learned(evidence: Evidence) -> dict[Component, float]:
     expected: dict[Component, float] = defaultdict(float)
     for series, recent, _ in evidence.series_of(STATUS):
         if evidence.history and own_failures_in(recent):
-            usual = evidence.history.usual(series, evidence.bounds_s[0])
+            usual = evidence.history.usual(series, evidence.bounds_s[0] - 1)
             share = own_failures_in(usual) / max(_LEAST_CALLS, usual.total())
             component = evidence.question.component(series.service, series.operation)
             expected[component] += share * recent.total()
