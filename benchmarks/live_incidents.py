@@ -8,7 +8,6 @@ sample, so repeat a row before trusting it.
 """
 
 import argparse
-import json
 import re
 import time
 from dataclasses import dataclass
@@ -18,6 +17,9 @@ from urllib.parse import urlencode
 
 from benchmarks.support import real_faults as faults
 from benchmarks.support.site_stacks import PAGES, Site, running_site
+from meshsleuth.cli.output import terminal
+from meshsleuth.cli.output.ranking import render
+from meshsleuth.contracts.api.ranking import Ranking
 
 USERS, PAUSE_S = 10, 1.0
 BASELINE_S, FAULT_S, RECOVERY_S = 20, 10, 3
@@ -160,7 +162,7 @@ def run_stack(stack: str, incidents: list[Incident], show: bool) -> list[Trial]:
             line = f"{incident.row:3} {incident.name:21}{marks}{ranking['status']} {answer}"
             print(line, flush=True)
             if show:
-                print(f"    {ranking['summary']}\n    {json.dumps(entry)}", flush=True)
+                terminal.console().print(render(Ranking.model_validate(ranking)), "", sep="\n")
     return trials
 
 
@@ -169,7 +171,7 @@ def main() -> None:
     names = dict.fromkeys(word for one in INCIDENTS for word in (str(one.row), one.name))
     parser.add_argument("only", nargs="*", choices=list(names), metavar="ROW_OR_NAME")
     parser.add_argument("--stack", choices=list(PAGES))
-    parser.add_argument("--show", action="store_true", help="also print each first entry")
+    parser.add_argument("--show", action="store_true", help="also print each ranking")
     options = parser.parse_args()
     chosen = [one for one in INCIDENTS if {str(one.row), one.name} & set(options.only or names)]
     print(f"row {'incident':21}first  shown  the answer")

@@ -13,7 +13,7 @@ from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.ranking import live_ranking, render
 from meshsleuth.contracts.api.client import UnreachableError
 
-By = Annotated[Literal["operation", "service"], typer.Option(help="What to rank.")]
+By = Annotated[Literal["operation", "service", "instance"], typer.Option(help="What to rank.")]
 Method = Annotated[
     Literal["origin", "ochiai"], typer.Option(help="'origin' follows a failure to its start.")
 ]

@@ -23,7 +23,7 @@ _DOUBTS = {
     "late_records": "records came too late",
     "unreadable_batches": "batches were unreadable",
     "skipped_checks": "checks could not run",
-    "unattached_exceptions": "logged exceptions could not be tied to a request",
+    "unattached_exceptions": "logged exceptions could not be tied to a request (see `meshsleuth errors`)",
     "missing_parents": "spans lack their parent",
     "duplicate_spans": "spans came twice",
     "cycles": "cycles of spans were cut",
@@ -56,34 +56,63 @@ def live_ranking(*, as_json: bool = False) -> Iterator[Callable[[Ranking], None]
         yield show
 
 
-def render(ranking: Ranking, example_prefix: str = "/api/v1/transactions/") -> RenderableType:
+def render(ranking: Ranking, example_prefix: str = "meshsleuth show ") -> RenderableType:
     from rich.console import Group
 
     headline = f"{ranking.status}: {ranking.summary}"
     parts: list[RenderableType] = [terminal.text(headline, _STYLES[ranking.status])]
     if entries := ranking.ranking:
+        by_instance = ranking.by == "instance"
         rows = [
             (
-                *(e.rank, e.service, e.operation),
+                *(e.rank, e.service, e.instance if by_instance else _operations(e)),
                 *(f"{e.score:.3f}", f"{e.ochiai:.3f}", e.failed, e.passed),
                 _finding(e),
             )
             for e in entries
         ]
-        headings = ["#>", "service", "operation", "score>", "ochiai>", "failed>", "passed>"]
-        parts += ["", terminal.table([*headings, "finding"], rows)]
-    for entry in (entry for entry in entries[:_EXPLAINED] if entry.score):
-        parts += ["", terminal.text(f"{entry.rank}. {entry.why}")]
-        if entry.examples:
-            parts.append(terminal.text(f"   Example: {example_prefix}{entry.examples[0]}"))
+        part = "instance" if by_instance else "operation"
+        headings = ["#>", "service", part, "score>", "ochiai>", "failed>", "passed>", "finding"]
+        parts += ["", terminal.table(headings, rows)]
+    # By instance, the replicas of one finding share its story.
+    stories = {entry.why: entry for entry in reversed(entries[:_EXPLAINED]) if entry.score}
+    for entry in reversed(stories.values()):
+        parts += ["", *_story(entry, example_prefix)]
     if doubts := _doubts(ranking):
         parts += ["", terminal.text(f"Note: {'; '.join(doubts)}.", "yellow")]
     return Group(*parts)
 
 
+def _story(entry: Entry, example_prefix: str) -> list[RenderableType]:
+    from rich.padding import Padding
+    from rich.table import Table
+
+    lines = Table.grid(padding=(0, 1))
+    lines.add_column(style="bold", no_wrap=True)
+    lines.add_column(overflow="fold")
+    if entry.since:
+        until = f", until {entry.until:%H:%M:%S}" if entry.until else ""
+        lines.add_row("Since:", f"{entry.since:%Y-%m-%d %H:%M:%S} UTC{until}")
+    for fact in entry.evidence:
+        count = f"  ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
+        lines.add_row(f"{fact.kind.capitalize()}:", terminal.text(fact.text + count))
+    if entry.doubt:
+        lines.add_row("Unsure:", terminal.text(entry.doubt))
+    story: list[RenderableType] = [terminal.text(f"{entry.rank}. {entry.why}"), Padding.indent(lines, 3)]
+    if entry.examples:
+        story.append(terminal.text(f"   Example: {example_prefix}{entry.examples[0]}"))
+    return story
+
+
+def _operations(entry: Entry) -> str | None:
+    more = f" and {len(entry.operations)} more" if entry.operations else ""
+    return entry.operation and entry.operation + more
+
+
 def _finding(entry: Entry) -> str:
-    role = "" if entry.role in (None, "culprit") else f" ({entry.role})"
-    return f"{entry.symptom or ''}{role}".replace("_", " ")
+    notes: list[str] = [entry.role] if entry.role in ("bystander", "hint") else []
+    notes += ["ended"] * bool(entry.until) + ["unsure"] * bool(entry.doubt)
+    return (entry.symptom or "").replace("_", " ") + (f" ({', '.join(notes)})" if notes else "")
 
 
 def _doubts(ranking: Ranking) -> list[str]:
