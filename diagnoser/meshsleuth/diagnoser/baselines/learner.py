@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from meshsleuth.diagnoser.baselines import log_lines
 from meshsleuth.diagnoser.baselines.call_counts import call_count_departure
 from meshsleuth.diagnoser.baselines.response_fields import field_departure, responses_in
 from meshsleuth.diagnoser.baselines.slowdowns import is_warm_up, slowdown
@@ -27,6 +28,7 @@ from meshsleuth.diagnoser.counts.histograms import (
     Profile,
     Series,
 )
+from meshsleuth.diagnoser.counts.logs import ERROR_RATES, LINES
 from meshsleuth.diagnoser.counts.saturation import SATURATION_KINDS
 
 _PENDING_CALLS = 100
@@ -57,6 +59,8 @@ _TESTS = {
     STATUS: _Test(status_departure),
     CALLS: _Test(call_count_departure, lambda counts: counts[EACH_REQUEST]),
     FIELDS: _Test(field_departure, responses_in, accepted_after_s=600),
+    LINES: _Test(log_lines.line_departure, log_lines.requests_in, accepted_after_s=600),
+    ERROR_RATES: _Test(log_lines.error_departure, log_lines.exposure_in, accepted_after_s=600),
 }
 """Any other kind is learned as it comes, from the times in which nothing fails."""
 
@@ -75,7 +79,7 @@ class Learner:
         self.started_anew = set()
         if failures:
             self._harmless_since_s.clear()
-        changed = {}
+        changed, recent = {}, log_lines.with_calls(recent)
         for series, values in recent.items():
             if series.kind in _TESTS:
                 learned = self._try(series, baseline, recent, at_s)
