@@ -31,7 +31,9 @@ class Callers:
         self._direct: dict[Component, set[Component]] = defaultdict(set)
         for profile in (evidence.profile, evidence.baseline):
             for series, paths in profile.items():
-                for callee in {one for path in paths for one in path} if series.kind == PATH else ():
+                for callee in (
+                    {one for path in paths for one in path} if series.kind == PATH else ()
+                ):
                     self._add((series.service, series.operation), callee)
         # A request that always fails has no path.
         for edge in evidence.tally.edges():
@@ -54,7 +56,8 @@ class Callers:
 
     def is_above(self, caller: Component, callee: Component) -> bool:
         return any(
-            service == caller[0] != callee[0] and (operation == caller[1] or None in (operation, caller[1]))
+            service == caller[0] != callee[0]
+            and (operation == caller[1] or None in (operation, caller[1]))
             for service, operation in self._above(callee)
         )
 
@@ -76,12 +79,17 @@ def _follows_from(finding: Finding, place: Component, callers: Callers, other: F
         return False
     if other.service == place[0]:
         return other.component[1] in (None, place[1]) or place[1] is None
-    return callers.is_above(place, other.component) and _is_enough(other, finding)
+    is_enough = _is_enough(other, finding) and other.harm >= _LEAST_SHARE * finding.harm
+    return is_enough and callers.is_above(place, other.component)
 
 
 def _accounts_for(
     finding: Finding, place: Component, callers: Callers, symptoms: Sequence[str], other: Finding
 ) -> bool:
+    if other.service == place[0]:
+        # An error line is also one of its request's lines.
+        is_same_place = other.component[1] in (None, finding.component[1])
+        return is_same_place and (finding.symptom, other.symptom) == LOG_SYMPTOMS
     return (
         other.symptom in symptoms
         and callers.is_above(other.component, place)

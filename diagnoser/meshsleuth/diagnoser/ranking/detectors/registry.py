@@ -16,6 +16,8 @@ _FUNCTIONS = (
     "meshsleuth.diagnoser.ranking.detectors.changed_responses:detect",
     "meshsleuth.diagnoser.ranking.detectors.changed_statuses:detect",
     "meshsleuth.diagnoser.ranking.detectors.more_calls:detect",
+    "meshsleuth.diagnoser.ranking.detectors.log_errors:detect",
+    "meshsleuth.diagnoser.ranking.detectors.log_order:detect",
     "meshsleuth.diagnoser.ranking.detectors.host_cpu:detect",
     "meshsleuth.diagnoser.ranking.detectors.busy_workers:detect",
     "meshsleuth.diagnoser.ranking.detectors.stalls:detect",
