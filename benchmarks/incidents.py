@@ -12,15 +12,16 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.support.scoring import hit
-from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.ranking.evidence import Question
-from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces, read_traces
+from meshsleuth.diagnoser.trace_files.diagnosis import diagnose_traces, read_traces
 from tests.support.harness import MESHSLEUTH, run_cli
 
 COPIES = 10
+_SPANS = b'{"resourceSpans":['
 
 
 def accuracy(folder):
@@ -33,9 +34,13 @@ def accuracy(folder):
         command = ("diagnose", *files, "--baseline", baseline, "--by=service", "--json")
         runs = [run_cli(*command, f"--method={method}") for method in ("origin", "ochiai")]
         lines = [run.stdout.splitlines() for run in runs]
-        for (_, truth), *rankings in zip(cases, *lines, strict=True):
+        for (place, truth), *rankings in zip(cases, *lines, strict=True):
             origin, ochiai = map(json.loads, rankings)
             row = [hit(r, truth["service"], top) for r in (origin, ochiai) for top in (1, 3)]
+            if row[0] < 1:
+                first = next(iter(origin["ranking"]), {})
+                found = [first.get(key) for key in ("service", "role", "symptom")]
+                print(f"{place.name}: {truth['service']} is not first, but {found}")
             for kind in (f"{truth['system']} {truth['fault']}", "~all"):
                 scores[kind].append([*row, origin["status"] == "suspects"])
     print(f"{'':32}{'n':>3}   first   top 3  ochiai   top 3  alarms")
@@ -48,8 +53,14 @@ def accuracy(folder):
 def halves(baseline):
     traces = read_traces(baseline)
     whole, middle = traces.transactions, len(traces.transactions) // 2
+
+    def part(transactions):
+        start_s, end_s = transactions[0].at_s, transactions[-1].at_s
+        untied = [errors for errors in traces.untied if start_s <= errors.at_s <= end_s]
+        return replace(traces, transactions=transactions, untied=untied)
+
     statuses = [
-        diagnose_traces(Traces(judged, traces.defects), tally_of(usual), Question()).status
+        diagnose_traces(part(judged), part(usual).tally(), Question()).status
         for one, other in ((whole[:middle], whole[middle:]), (whole[::2], whole[1::2]))
         for judged, usual in ((one, other), (other, one))
     ]
@@ -71,10 +82,11 @@ def scaling(largest):
             whole.write(b'{"resourceSpans":[{}')
             for copy in range(COPIES):
                 with gzip.open(largest) as original:
-                    for line in original:
+                    # A document's spans and its log records would need an array each.
+                    for line in filter(lambda line: line.startswith(_SPANS), original):
                         line = re.sub(rb'("traceId":").', rb"\g<1>%x" % copy, line)
                         by_line.write(line)
-                        whole.write(b"," + line.strip()[len(b'{"resourceSpans":[') : -2])
+                        whole.write(b"," + line.strip()[len(_SPANS) : -2])
             whole.write(b"]}")
         once, _ = cost(largest)
         for name, path in (("as lines", lines), ("as one document", single)):

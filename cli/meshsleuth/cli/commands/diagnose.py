@@ -16,26 +16,30 @@ from meshsleuth.cli.output.ranking import render
 
 if TYPE_CHECKING:
     from meshsleuth.diagnoser.spans.naming import SpanNamer
-    from meshsleuth.diagnoser.trace_files.diagnosis import Traces
+    from meshsleuth.diagnoser.trace_files.traces import Traces
 
 
 def diagnose(
     incidents: Annotated[
         list[Path],
-        typer.Argument(metavar="INCIDENT...", help="OTLP/JSON, Jaeger or Zipkin; plain or gzip."),
+        typer.Argument(
+            metavar="INCIDENT...",
+            help="A file or a folder of OTLP/JSON, Jaeger or Zipkin; plain or gzip.",
+        ),
     ],
-    baseline: Annotated[Path | None, typer.Option(help="Traces of a time with no fault.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="A file or a folder of a time with no fault.")
+    ] = None,
     by: By = "operation",
     method: Method = "origin",
     failures: Failures = "any",
     hints: Annotated[bool, typer.Option(help="Also list changes that raise no alarm.")] = True,
     as_json: Json = False,
 ) -> None:
-    """Say which operation or service is at fault in each file of traces.
+    """Say which operation or service is at fault in each file, or folder, of traces and logs.
 
     Example: meshsleuth diagnose incident.json --baseline yesterday.json --by service
     """
-    from meshsleuth.diagnoser.counts.tallies import tally_of
     from meshsleuth.diagnoser.ranking.evidence import Question
     from meshsleuth.diagnoser.spans.naming import SpanNamer
     from meshsleuth.diagnoser.storage.renames import Renames
@@ -45,11 +49,11 @@ def diagnose(
     gc.disable()
     usual, usual_namer = None, SpanNamer()
     if baseline:
-        usual = tally_of(_read(baseline, usual_namer).transactions)
+        usual = _read(baseline, usual_namer, incidents).tally()
     for path in incidents:
         # Each file goes on from the baseline's names, and may merge some of them.
         namer = copy.deepcopy(usual_namer)
-        traces = _read(path, namer)
+        traces = _read(path, namer, [baseline] if baseline else [])
         renamed = None if usual is None else Renames(namer.take_renames()).in_tally(usual)
         ranking = diagnose_traces(traces, renamed, Question(by, method, failures, hints))
         del traces
@@ -62,12 +66,12 @@ def diagnose(
         terminal.console().print(render(ranking, example_prefix="trace "))
 
 
-def _read(path: Path, namer: SpanNamer) -> Traces:
+def _read(path: Path, namer: SpanNamer, others: list[Path]) -> Traces:
+    """An incident and its baseline may lie in one folder, so the `others` are left out of it."""
     from meshsleuth.diagnoser.trace_files.diagnosis import read_traces
 
     with terminal.progress(f"Reading {path.name}") as report:
-        traces = read_traces(path, report, namer)
-    if unread := traces.defects["unreadable_lines"] + traces.defects["unreadable_spans"]:
-        first = f" The first is at {traces.first_trouble}." if traces.first_trouble else ""
-        terminal.warn(f"{path}: {unread:,} lines or spans could not be read.{first}")
+        traces = read_traces(path, report, namer, others)
+    for warning in traces.warnings:
+        terminal.warn(warning)
     return traces

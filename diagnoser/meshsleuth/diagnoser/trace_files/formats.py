@@ -1,4 +1,4 @@
-"""OTLP/JSON, Jaeger JSON and Zipkin JSON.
+"""OTLP/JSON with its spans and log records, Jaeger JSON and Zipkin JSON.
 
 A document is first cut into raw pieces, which are decoded one at a time. So a file that is one
 huge document takes little more memory than its own bytes.
@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Raw, field
@@ -17,9 +17,16 @@ from msgspec import Raw, field
 from meshsleuth.contracts.records import SpanKind
 from meshsleuth.contracts.spans.attributes import Attributes, first_of
 from meshsleuth.contracts.spans.reader import BadSpanError, Reading, hex_id, read_span
+from meshsleuth.diagnoser.trace_files.log_records import LogRecord, read_log_record
 
-type Found = tuple[str, Reading] | Exception
-"""A span with its trace id, or what kept one from being read."""
+
+class Unreadable(NamedTuple):
+    what: Literal["span", "log record"]
+    error: Exception
+
+
+type Found = tuple[str, Reading] | LogRecord | Unreadable
+"""A span comes with its trace id."""
 
 _KINDS: tuple[SpanKind, ...] = get_args(SpanKind.__value__)
 _OTLP_KINDS: dict[int | str | None, SpanKind] = {
@@ -32,7 +39,7 @@ _OTLP_STATUSES: dict[int | str | None, str] = {
     for number, status in enumerate(("OK", "ERROR"), 1)
     for spelling in (number, str(number), f"STATUS_CODE_{status}")
 }
-_NO_TRACE = BadSpanError("it has no trace id")
+_NO_TRACE = Unreadable("span", BadSpanError("it has no trace id"))
 _ZIPKIN_EXCEPTION = re.compile(r'\{?\s*"?exception"?(?:$|\s*[:|]\s*)')
 """Exporters write an event as its bare name, as `"name":{...}` or as `name|{...}|0`."""
 
@@ -70,8 +77,25 @@ class _OtlpSpan(_Node):
     status: _Status | None = None
 
 
+class _OtlpLogRecord(_Node):
+    trace_id: str | None = None
+    span_id: str | None = None
+    time_unix_nano: int | float | None = None
+    observed_time_unix_nano: int | float | None = None
+    severity_number: int | str | None = None
+    severity_text: str | None = None
+    event_name: str | None = None
+    body: dict[str, Any] | str | None = None
+    attributes: list[_Tag] | None = None
+
+
+class _Fields(_Node):
+    values: list[_Tag] | None = None
+
+
 class _Scope(_Node):
     spans: list[Raw] | None = None
+    log_records: list[Raw] | None = None
 
 
 class _Resource(_Node):
@@ -79,6 +103,13 @@ class _Resource(_Node):
     scope_spans: list[_Scope] | None = None
     instrumentation_library_spans: list[_Scope] | None = None
     """The name of `scopeSpans` before OTLP 0.15."""
+    scope_logs: list[_Scope] | None = None
+    instrumentation_library_logs: list[_Scope] | None = None
+
+    @property
+    def service(self) -> str:
+        attributes = _otlp_attributes(self.resource.attributes if self.resource else None)
+        return str(attributes.get("service.name") or "")
 
 
 class _Reference(_Node):
@@ -128,6 +159,7 @@ class _Envelope(_Node):
     """Whichever of these a JSON object has says what it is."""
 
     resource_spans: list[_Resource] | None = None
+    resource_logs: list[_Resource] | None = None
     batches: list[_Resource] | None = None
     """Tempo's name for `resourceSpans`."""
     result: "_Envelope | None" = None
@@ -140,25 +172,27 @@ class _Envelope(_Node):
 
 _decode_envelope = msgspec.json.Decoder(_Envelope | list[Raw]).decode
 _decode_otlp = msgspec.json.Decoder(_OtlpSpan, strict=False).decode
+_decode_log_record = msgspec.json.Decoder(_OtlpLogRecord, strict=False).decode
 _decode_jaeger = msgspec.json.Decoder(_JaegerSpan, strict=False).decode
 _decode_zipkin = msgspec.json.Decoder(_ZipkinSpan, strict=False).decode
 
 
-def spans_in(document: bytes | Raw) -> Iterator[Found]:
+def records_in(document: bytes | Raw) -> Iterator[Found]:
     """Raise `msgspec.DecodeError` if it is not a JSON object or array."""
     envelope = _decode_envelope(document)
     if isinstance(envelope, list):
         for part in envelope:
-            yield from spans_in(part)
+            yield from records_in(part)
         return
     envelope = envelope.result or envelope.trace or envelope
     for resource in envelope.resource_spans or envelope.batches or ():
-        attributes = _otlp_attributes(resource.resource.attributes if resource.resource else None)
-        service = str(attributes.get("service.name") or "")
         for scope in resource.scope_spans or resource.instrumentation_library_spans or ():
-            yield from _each(scope.spans, partial(_from_otlp, service))
+            yield from _each(scope.spans, partial(_from_otlp, resource.service))
+    for resource in envelope.resource_logs or ():
+        for scope in resource.scope_logs or resource.instrumentation_library_logs or ():
+            yield from map(partial(_from_log_record, resource.service), scope.log_records or ())
     for trace in envelope.data or ():
-        yield from spans_in(trace)
+        yield from records_in(trace)
     yield from _each(envelope.spans, partial(_from_jaeger, envelope.processes or {}))
     if envelope.trace_id and not envelope.spans:
         yield from _each([Raw(document)], _from_zipkin)
@@ -170,7 +204,7 @@ def _each(raw: Sequence[Raw] | None, read: Callable[[Raw], tuple[str, Reading]])
             text, reading = read(piece)
             yield (trace, reading) if (trace := hex_id(text, 32)) else _NO_TRACE
         except (msgspec.DecodeError, ValueError, OverflowError) as error:
-            yield error
+            yield Unreadable("span", error)
 
 
 def _otlp_attributes(tags: list[_Tag] | None) -> dict[str, Any]:
@@ -197,6 +231,31 @@ def _from_otlp(service: str, raw: Raw) -> tuple[str, Reading]:
         attributes,
         exception,
     )
+
+
+def _from_log_record(service: str, raw: Raw) -> LogRecord | Unreadable:
+    try:
+        record = _decode_log_record(raw)
+        return read_log_record(
+            (record.trace_id, record.span_id),
+            service,
+            int(record.time_unix_nano or record.observed_time_unix_nano or 0),
+            (record.severity_number, record.severity_text),
+            _text_of(record.body) or record.event_name or "",
+            _otlp_attributes(record.attributes),
+        )
+    except (msgspec.DecodeError, ValueError, OverflowError) as error:
+        return Unreadable("log record", error)
+
+
+def _text_of(body: dict[str, Any] | str | None) -> str:
+    """A body with fields becomes the JSON line that its logger would have printed."""
+    if not isinstance(body, dict):
+        return body or ""
+    if pairs := body.get("kvlistValue"):
+        fields = _otlp_attributes(msgspec.convert(pairs, _Fields).values)
+        return msgspec.json.encode(fields).decode()
+    return str(body.get("stringValue") or "")
 
 
 def _from_jaeger(processes: dict[str, _Process], raw: Raw) -> tuple[str, Reading]:
