@@ -119,7 +119,7 @@ def test_an_exported_exception_is_counted_unless_the_log_had_it(accounts, count)
 
     for trace, is_logged in accounts:
         reason = "shop.Gone: 17" if is_logged else "Gone: 17"
-        rig.report(1.5, reason, trace=trace and trace * 32, is_logged=is_logged)
+        rig.report(1.5, reason, trace=trace and trace * 32, service="sdk", is_logged=is_logged)
 
     errors = [(s.service, e.type, n) for s in rig.sent(Sample) for e, n in s.errors]
     assert errors == ([("web", "Gone", count)] if count else [])
@@ -148,7 +148,7 @@ def test_a_request_counts_once_and_only_if_all_its_lines_are_known(spans, lines,
     calls, counter = rig.serve(spans), LinePairs(rig.linker)
 
     for second in range(1, 8):
-        for at_s, path in lines:
+        for at_s, path in [(0.5, None), *lines]:  # The first is from its start-up.
             if second - 1 <= at_s < second and excerpts.has_room(at_s):
                 excerpts.add(Line(at_s, "x", path and calls[path].trace))
         if (excerpt := excerpts.take(second)) and (sample := counter.count(excerpt, 0)):

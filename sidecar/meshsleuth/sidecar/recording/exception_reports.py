@@ -57,7 +57,7 @@ class ExceptionReports:
             return
         if message.is_logged:
             self._exported.note_logged(message)
-        elif self._exported.add(message):
+        elif message.service and self._exported.add(message):
             self._later(ExportedErrors.HOLD_S, self._count_exported)
         self._attach(message, message.at_s + shift_s)
 
