@@ -18,23 +18,30 @@ _ENGINES_WORDS = ("port is already allocated", "address already in use", "ports 
 class ApiPorts:
     def __init__(self, api: APIClient, project: str, chosen: int) -> None:
         """Refuse a `chosen` port at once if it is taken. With 0, any free one will do."""
+        self._api = api
+        self._project = project
         self._chosen = chosen
         self._owners: dict[int | None, str] = {}
         self._own: int | None = None
         self._in_own_use = False
-        for diagnoser in api.containers(all=True, filters={"label": names.URL}):
-            port = urlsplit(diagnoser["Labels"][names.URL]).port
-            if (owner := diagnoser["Labels"][names.PROJECT]) == project:
-                self._own, self._in_own_use = port, diagnoser["State"] in ("running", "paused")
-            else:
-                self._owners[port] = owner
+        self._read_claims()
         if chosen and not self._is_free(chosen):
             raise self.refusal()
+
+    def _read_claims(self) -> None:
+        self._owners.clear()
+        for container in self._api.containers(all=True, filters={"label": names.URL}):
+            port = urlsplit(container["Labels"][names.URL]).port
+            if (owner := container["Labels"][names.PROJECT]) != self._project:
+                self._owners[port] = owner
+            elif not self._in_own_use:
+                self._own, self._in_own_use = port, container["State"] in ("running", "paused")
 
     def __iter__(self) -> Iterator[int]:
         """The ports to try, best first. A project keeps its address if it can."""
         if self._chosen:
             return iter([self._chosen])
+        self._read_claims()  # An image may have been built since, which takes minutes.
         return filter(self._is_free, sorted(names.API_PORTS, key=lambda port: port != self._own))
 
     def best(self) -> int:

@@ -3,9 +3,9 @@
 import tarfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import PurePosixPath
 from typing import Any
@@ -35,7 +35,12 @@ _SIGNAL_AGAIN_S = 0.5
 _CONFIRMATION_TIMEOUT_S = 180
 _POLL_S = 0.1
 # The attacher first, or it would ask for new sidecars. Redis last, to take their last records.
-_STOP_ORDER = (("attacher",), ("launcher",), ("intake", "worker", "diagnoser"), ("redis",))
+_STOP_ORDER = (
+    ("attacher",),
+    ("launcher",),
+    ("intake", "worker", "diagnoser", "reservation"),
+    ("redis",),
+)
 
 
 class ControlPlane:
@@ -43,11 +48,29 @@ class ControlPlane:
         self._api = api
         self.project = project
         self._report = report
+        self._reservation: str | None = None
 
     def containers(self, role: str | None = None) -> list[Listed]:
         labels = self.project.labels(role) if role else {names.PROJECT: self.project.name}
         wanted = [f"{name}={value}" for name, value in labels.items()]
-        return list(self._api.containers(all=True, filters={"label": wanted}))
+        found = self._api.containers(all=True, filters={"label": wanted})
+        return [container for container in found if container["Id"] != self._reservation]
+
+    @contextmanager
+    def reserving(self, url: str, image_id: str) -> Iterator[None]:
+        """Keep other projects off the API's port, with a container that never runs.
+
+        Every version leaves a port alone while any container's label names it. If we are killed,
+        the next `attach` or `detach` removes this container like any that has stopped.
+        """
+        labels = self.project.labels("reservation") | {names.URL: url, names.IMAGE: image_id}
+        created = self._api.create_container(image_id, labels=labels, command=["true"])
+        self._reservation = created["Id"]
+        try:
+            yield
+        finally:
+            with suppress(NotFound):
+                self._api.remove_container(created["Id"], force=True)
 
     def exists(self) -> bool:
         """The shared volume is the first thing that we make, and the last that we remove."""

@@ -6,6 +6,7 @@ connections are seen once the launcher, the attacher and Redis run.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -37,6 +38,16 @@ class Rollout:
         self._extras = [parts.worker(number) for number in range(2, flags.workers + 1)]
         self._extras += [parts.intake()] if flags.expose else []
         self._missing: list[Part] = []
+        self._reservation = ExitStack()
+
+    def keeping_port(self) -> ExitStack:
+        """Enter this before the old diagnoser is removed, or another project may take its port."""
+        url, image_id = api_url(self._port), self._parts.image_id
+        for old in self._plane.containers("diagnoser"):
+            identity = old["State"], old["Labels"].get(_FINGERPRINT), old["Labels"].get(names.IMAGE)
+            if identity != ("running", self._diagnoser.fingerprint, image_id):
+                self._reservation.enter_context(self._plane.reserving(url, image_id))
+        return self._reservation
 
     def start_core(self, report: Callable[[str], None]) -> None:
         """Remove whatever is stopped or not wanted. Start the launcher, the attacher and Redis."""
@@ -62,6 +73,7 @@ class Rollout:
         self._ensure_network("api")
         if self._diagnoser in self._missing:
             self._port = self._start_on_a_free_port()
+        self._reservation.close()
         if self._expose:
             self._ensure_network("intake")
         else:
