@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_ERROR, LogRecord
+from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_ERROR, LogRecord, ResourceLogs
 from opentelemetry.proto.metrics.v1.metrics_pb2 import (
     AGGREGATION_TEMPORALITY_DELTA,
     Metric,
@@ -23,9 +23,13 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Status
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.exception_reports import Report, exception_reason
+from meshsleuth.contracts.logs import grouping
+from meshsleuth.contracts.logs.levels import ERROR_LEVELS
 from meshsleuth.contracts.metrics.names import RATE_SUFFIX, OwnMetrics
-from meshsleuth.contracts.records import Span, SpanKind
+from meshsleuth.contracts.records import LoggedError, Span, SpanKind
+from meshsleuth.contracts.spans.exceptions import frame_of
 from meshsleuth.contracts.spans.reader import UNKNOWN_SERVICE, BadSpanError, Reading, read_span
 from meshsleuth.contracts.spans.verdicts import is_refusal
 
@@ -36,6 +40,7 @@ _HEX_ID = re.compile(r"[0-9a-fA-F]{32}|[0-9a-fA-F]{16}")
 _TRACE_ID_BYTES, _SPAN_ID_BYTES = 16, 8
 _KINDS: dict[int, SpanKind] = dict(enumerate(get_args(SpanKind.__value__), 1))
 _STATUSES = {Status.STATUS_CODE_OK: "OK", Status.STATUS_CODE_ERROR: "ERROR"}
+_INSTANCE_KEYS = ("container.name", "k8s.pod.name", "service.instance.id", "host.name")
 _SCALARS = ("string_value", "int_value", "double_value", "bool_value")
 _BELOW_ERROR = re.compile(r"TRACE|VERBOSE|FINE|DEBUG|CONFIG|INFO|NOTICE|WARN", re.IGNORECASE)
 """How the levels of Python, java.util.logging, Log4j, Serilog and syslog begin."""
@@ -88,7 +93,7 @@ def _exceptions_among(sent: list[trace_pb2.Span], service: str) -> Iterator[Repo
     }
     for span in sent:
         event, request, own = _exception_event(span), requests[id(span)], judged[id(span)]
-        if event is None or own.error is None:
+        if event is None or own.exception is None:
             continue
         # A span inside a request may only repeat what happened below it, or lead to a 4xx.
         is_inner = span is not request and not own.peer
@@ -97,27 +102,69 @@ def _exceptions_among(sent: list[trace_pb2.Span], service: str) -> Iterator[Repo
         ):
             continue
         yield Report(
-            own.error,
+            own.exception,
             event.time_unix_nano / 1e9,
             span.trace_id.hex(),
             request.parent_span_id[:_SPAN_ID_BYTES].hex(),
             service,
             judged[id(request)].name,
             own,
+            own.frame,
         )
 
 
+def read_logs(body: bytes, is_json: bool) -> list[ResourceLogs]:
+    return list(_read(ExportLogsServiceRequest(), body, is_json).resource_logs)
+
+
 def exceptions_in_logs(body: bytes, is_json: bool) -> Iterator[Report]:
-    for resource in _read(ExportLogsServiceRequest(), body, is_json).resource_logs:
-        for record in (record for scope in resource.scope_logs for record in scope.log_records):
+    for resource in read_logs(body, is_json):
+        yield from exceptions_logged_by(resource)
+
+
+def exceptions_logged_by(resource: ResourceLogs) -> Iterator[Report]:
+    service = service_of(resource.resource)
+    for record in _records_in(resource):
+        if _has_exception(record) and not _is_handled(record):
             details = _texts(record.attributes)
-            if any(name.startswith("exception.") for name in details) and not _is_handled(record):
-                yield Report(
-                    exception_reason(details),
-                    (record.time_unix_nano or record.observed_time_unix_nano) / 1e9,
-                    record.trace_id.hex() if len(record.trace_id) == _TRACE_ID_BYTES else None,
-                    service=service_of(resource.resource),
-                )
+            trace = record.trace_id.hex() if len(record.trace_id) == _TRACE_ID_BYTES else None
+            reason, frame = exception_reason(details), frame_of(details)
+            yield Report(reason, _time_s(record), trace, service=service, frame=frame)
+
+
+class ReportedError(NamedTuple):
+    """An exception or an error line, as it is counted."""
+
+    error: LoggedError
+    at_s: float
+    trace: str | None = None
+
+    @classmethod
+    def of(cls, report: Report) -> "ReportedError":
+        return cls(grouping.exception(report.reason, report.frame), report.at_s, report.trace)
+
+
+def error_lines_logged_by(resource: ResourceLogs) -> Iterator[ReportedError]:
+    for record in _records_in(resource):
+        is_named_so = record.severity_text.strip().lower() in ERROR_LEVELS
+        is_error = not _is_handled(record) and (record.severity_number or is_named_so)
+        if is_error and not _has_exception(record):
+            fields = _texts(record.body.kvlist_value.values)
+            text = record.body.string_value or fields.get("message") or fields.get("msg") or ""
+            line = text.strip().partition("\n")[0] or "an error with no message"
+            yield ReportedError(grouping.error_line(line), _time_s(record))
+
+
+def _records_in(resource: ResourceLogs) -> Iterator[LogRecord]:
+    return (record for scope in resource.scope_logs for record in scope.log_records)
+
+
+def _has_exception(record: LogRecord) -> bool:
+    return any(attribute.key.startswith("exception.") for attribute in record.attributes)
+
+
+def _time_s(record: LogRecord) -> float:
+    return (record.time_unix_nano or record.observed_time_unix_nano) / 1e9
 
 
 def _is_handled(record: LogRecord) -> bool:
@@ -193,6 +240,11 @@ def _ids_as_base64(node: dict[str, Any]) -> dict[str, Any]:
 
 def service_of(resource: Resource) -> str:
     return (_texts(resource.attributes).get("service.name") or UNKNOWN_SERVICE)[:253]
+
+
+def instance_of(resource: Resource) -> str | None:
+    names = map(_texts(resource.attributes).get, _INSTANCE_KEYS)
+    return next((redact(name[:253]) for name in names if name), None)
 
 
 def _has_trace(span: trace_pb2.Span) -> bool:

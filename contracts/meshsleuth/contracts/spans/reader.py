@@ -5,8 +5,10 @@ import re
 import sys
 from typing import Final
 
+from meshsleuth.contracts.exception_reports import exception_reason
 from meshsleuth.contracts.records import Span, SpanKind
 from meshsleuth.contracts.spans.attributes import Attributes
+from meshsleuth.contracts.spans.exceptions import frame_of
 from meshsleuth.contracts.spans.operations import RawPath, operation_named, operation_of
 from meshsleuth.contracts.spans.peers import peer_of
 from meshsleuth.contracts.spans.verdicts import failure_of, grpc_status_of, http_status_of
@@ -60,5 +62,8 @@ def read_span(
         span.peer = peer_of(operation, attributes)
     if attributes or exception is not None:
         span.status, span.grpc_status = http_status_of(attributes), grpc_status_of(attributes)
-        span.error = failure_of(span, attributes, exception)
+        thrown = None if exception is None else exception_reason(exception)
+        span.error = failure_of(span, attributes, thrown)
+        if span.error and exception is not None:
+            span.exception, span.frame = thrown, frame_of(exception)
     return span, raw_path

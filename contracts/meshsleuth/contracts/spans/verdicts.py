@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from meshsleuth.contracts.exception_reports import exception_reason, storable_reason
+from meshsleuth.contracts.exception_reports import storable_reason
 from meshsleuth.contracts.protocols import grpc
 from meshsleuth.contracts.records import Call, Span
 from meshsleuth.contracts.spans.attributes import Attributes, first_of
@@ -35,11 +35,11 @@ def grpc_status_of(attributes: Attributes) -> int | None:
     return grpc.number_of(text) if text else None
 
 
-def failure_of(span: Span, attributes: Attributes, exception: Attributes | None) -> str | None:
+def failure_of(span: Span, attributes: Attributes, exception: str | None) -> str | None:
     """Return why the span failed. Client libraries mark a 404 as an error, and we do not."""
     if span.grpc_status in grpc.SERVER_ERRORS:
         return f"grpc-status {grpc.NAMES[span.grpc_status or 0]}"
-    error = _error_of(attributes) if exception is None else exception_reason(exception)
+    error = exception or _error_of(attributes)
     if (span.status or 0) >= 500:
         return error if error and error != str(span.status) else f"status {span.status}"
     if error is None or is_refusing_status(span):

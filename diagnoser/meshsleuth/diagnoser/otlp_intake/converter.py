@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import batched
 from typing import Final, Literal
@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 from redis.asyncio import Redis
 
@@ -25,6 +26,7 @@ from meshsleuth.contracts.spans import otlp
 from meshsleuth.contracts.spans.reader import BadSpanError, Reading
 from meshsleuth.diagnoser.control.fleet import read_fleet
 from meshsleuth.diagnoser.ingest.submission import submit
+from meshsleuth.diagnoser.otlp_intake.error_samples import ErrorSamples
 from meshsleuth.diagnoser.spans.naming import SpanNamer
 
 type Signal = Literal["traces", "metrics", "logs"]
@@ -50,7 +52,7 @@ class _Taken:
     def reject(self, count: int, reason: str) -> None:
         self.rejected, self.reason = self.rejected + count, reason
 
-    def add_exceptions(self, reports: Iterator[Report]) -> None:
+    def add_exceptions(self, reports: Iterable[Report]) -> None:
         for report in reports:
             # The trace id may be an alias, and then any partition may hold its transaction.
             for number in range(PARTITIONS if report.trace else 1):
@@ -64,6 +66,7 @@ class Intake:
         self._behind_sidecars = behind_sidecars
         self._operations: dict[str, set[str]] = {}
         self._namer, self._naming = SpanNamer(), threading.Lock()
+        self._error_samples = ErrorSamples()
         self._turn = asyncio.Semaphore(_AT_ONCE)
 
     async def take(self, signal: Signal, body: bytes, is_json: bool) -> Message:
@@ -89,10 +92,13 @@ class Intake:
             if not self._admits(service):
                 taken.reject(len(sent), _TOO_MANY_SERVICES)
                 continue
+            reports = list(otlp.exceptions_in_traces([resource]))
             # Its sidecar records a service's calls, but only the service knows its exceptions.
             if service.lower() not in covered:
                 self._add_spans(service, sent, taken)
-            taken.add_exceptions(otlp.exceptions_in_traces([resource]))
+                errors = [*map(otlp.ReportedError.of, reports)]
+                self._count_errors(resource.resource, errors, taken, in_spans=True)
+            taken.add_exceptions(reports)
         response = ExportTraceServiceResponse()
         if taken.rejected:
             response.partial_success.rejected_spans = taken.rejected
@@ -140,13 +146,27 @@ class Intake:
         return response
 
     def _logs(self, body: bytes, is_json: bool, covered: Collection[str], taken: _Taken) -> Message:
-        read_already = covered if self._behind_sidecars else ()
-        taken.add_exceptions(
-            report
-            for report in otlp.exceptions_in_logs(body, is_json)
-            if self._admits(service := report.service or "") and service.lower() not in read_already
-        )
+        for resource in otlp.read_logs(body, is_json):
+            service = otlp.service_of(resource.resource)
+            has_sidecar = service.lower() in covered
+            if not self._admits(service) or (has_sidecar and self._behind_sidecars):
+                continue
+            reports = list(otlp.exceptions_logged_by(resource))
+            taken.add_exceptions(reports)
+            if not has_sidecar:
+                errors = [
+                    *map(otlp.ReportedError.of, reports),
+                    *otlp.error_lines_logged_by(resource),
+                ]
+                self._count_errors(resource.resource, errors, taken, in_spans=False)
         return ExportLogsServiceResponse()
+
+    def _count_errors(
+        self, resource: Resource, errors: list[otlp.ReportedError], taken: _Taken, *, in_spans: bool
+    ) -> None:
+        service, instance = otlp.service_of(resource), otlp.instance_of(resource)
+        for sample in self._error_samples.of(service, instance, errors, in_spans=in_spans):
+            taken.records[partition_of(service)].append(sample)
 
     def _admits(self, service: str) -> bool:
         if len(self._operations) < MAX_SERVICES:

@@ -81,6 +81,9 @@ class Converter:
                     records.append(self._view(span, span.id, span.peer, call, top))
             elif span.error and not (call.phase or is_refusal(top) or _is_wrapper(span, tree)):
                 call.phase, call.reason = "exception", span.error
+            if span.exception and call.phase and not (call.exception or span.peer):
+                # A server span often has only the status, and the handler's span the exception.
+                call.exception, call.frame = span.exception, span.frame
             pending += [(child, span, call, top) for child in tree.children.get(span.id, ())]
         if below.troubled:
             _excuse_refused_senders(records)
@@ -169,6 +172,8 @@ class Converter:
             reason=span.error,
             protocol=_protocol_of(span),
             error_code=grpc.error_code_of(span.grpc_status) or http.error_code_of(span.status),
+            exception=span.exception,
+            frame=span.frame,
         )
 
 
@@ -189,7 +194,7 @@ def _excuse_refused_senders(records: list[Call]) -> None:
     refused = {call.parent for call in records if is_refusing_status(call)}
     for call in records:
         if is_sender(call.id) and call.id in refused and call.id not in failed:
-            call.phase = call.reason = None
+            call.phase = call.reason = call.exception = call.frame = None
 
 
 def _is_wrapper(span: Span, tree: Tree) -> bool:

@@ -70,7 +70,9 @@ class _Join:
             for reported_id, twin in self._twins.items()
             if not twin.is_caller_view
         }
-        self.judged = {(s.service, s.error) for s in sent.values() if s.service not in watched}
+        self.judged = {
+            (s.service, s.exception or s.error) for s in sent.values() if s.service not in watched
+        }
         """A span's exception is also sent as an amendment. With the span at hand, the span decides,
         unless its service turns out to have a sidecar, whose record then takes the span's place."""
         for call in reported:
@@ -109,6 +111,8 @@ class _Join:
                 duration_ms=self._reported_calls[reported_id].duration_ms,
                 phase=twin.phase or self._reported_calls[reported_id].phase,
                 reason=twin.reason or self._reported_calls[reported_id].reason,
+                exception=self._reported_calls[reported_id].exception,
+                frame=self._reported_calls[reported_id].frame,
             )
             for reported_id, twin in self._twins.items()
             if twin.is_caller_view
