@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -65,6 +66,12 @@ def print_result(line: str) -> None:
     console().print(text(line), soft_wrap=True)
 
 
+def print_lines(lines: Iterable[Text]) -> None:
+    """Leave long lines whole, so that they can be searched and copied."""
+    for line in lines:
+        console().print(line, soft_wrap=True)
+
+
 def print_progress(line: str) -> None:
     """Say how the work is going, where it does not mix with the result."""
     console(stderr=True).print(text(line), soft_wrap=True)
@@ -96,6 +103,28 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def moment(when: datetime) -> str:
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def between(first: datetime, last: datetime) -> str:
+    """Give the date only where it is not today's."""
+    first, last = first.astimezone(UTC), last.astimezone(UTC)
+    is_today = first.date() == last.date() == datetime.now(UTC).date()
+    form = "%H:%M:%S" if is_today else "%Y-%m-%d %H:%M:%S"
+    return (
+        f"at {first:{form}} UTC" if first == last else f"from {first:{form}} to {last:{form}} UTC"
+    )
 
 
 def write_file(path: Path, content: str) -> None:

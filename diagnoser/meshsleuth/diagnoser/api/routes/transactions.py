@@ -1,16 +1,15 @@
 """Whole transactions, as evidence."""
 
 import re
-from datetime import datetime
-from typing import Literal
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from meshsleuth.common.web.models import Input, Page
 from meshsleuth.common.web.problems import ProblemError
 from meshsleuth.common.web.routing import Route
-from meshsleuth.contracts.records import REPORTED, UNAWAITED, Call, Phase, ShownLink
+from meshsleuth.contracts.api.transactions import CallView, TransactionView, Verdict
+from meshsleuth.contracts.records import REPORTED, UNAWAITED, Call
 from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.api.window_query import WindowQuery
@@ -19,46 +18,6 @@ from meshsleuth.diagnoser.storage.renames import Renames, read_renames
 from meshsleuth.diagnoser.storage.windows import as_moment
 from meshsleuth.diagnoser.transactions.assembly import Assembled, Transaction
 from meshsleuth.diagnoser.transactions.origins import origins_of
-
-type Verdict = Literal["pass", "fail", "incomplete"]
-
-
-class CallView(BaseModel):
-    id: str
-    parent: str | None
-    link: ShownLink
-    reported: bool = Field(description="It comes from a span, and not from a sidecar.")
-    service: str
-    operation: str
-    caller: str | None
-    protocol: str | None = Field(description="Such as http or postgres. Null if it is not known.")
-    error_code: str | None = Field(description="The protocol's own. A 404 has one, and passes.")
-    instance: str | None = Field(description="The callee's container, or else its sidecar.")
-    statement: str | None = Field(description="Its SQL, with no literal.")
-    status: int | None
-    grpc_status: int | None
-    offset_ms: float | None = Field(description="From the start of its parent.")
-    duration_ms: float | None
-    caller_duration_ms: float | None
-    own_ms: float | None = Field(description="Its duration, less the wait for its own calls.")
-    request_bytes: int | None
-    response_bytes: int | None
-    verdict: Literal["pass", "fail"]
-    phase: Phase | None
-    reason: str | None
-    origin: bool = Field(description="The failure starts here.")
-    skipped_checks: int
-    faults: list[str] = Field(description="The injected faults that hit it.")
-
-
-class TransactionView(BaseModel):
-    id: str
-    verdict: Verdict
-    masked: bool
-    background: bool
-    time: datetime = Field(description="When its entry call ended.")
-    aliases: list[str]
-    calls: list[CallView] = Field(description="Each call before those that it caused.")
 
 
 class TransactionsQuery(WindowQuery):
@@ -127,6 +86,9 @@ def _view(stored: Transaction, renames: Renames) -> TransactionView:
                 verdict="fail" if call.phase else "pass",
                 phase=call.phase,
                 reason=call.reason,
+                exception=call.exception,
+                frame=call.frame,
+                fields=None if call.fields is None else list(call.fields),
                 origin=call.id in origins,
                 skipped_checks=call.skipped_checks,
                 faults=list(call.faults),

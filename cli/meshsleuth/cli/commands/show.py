@@ -1,0 +1,35 @@
+"""`meshsleuth show`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.output import terminal
+from meshsleuth.cli.output.transaction import print_transaction
+from meshsleuth.common.errors import UserError
+
+_ROUTE = "/api/v1/transactions/"
+_ID_OR_PATH = re.compile(rf"(?:.*{_ROUTE})?(?P<id>[0-9a-f]{{32}})(?:\?entry=(?P<entry>\w+))?")
+
+
+def show(
+    transaction: Annotated[str, typer.Argument(help="Its id, or the path that `rank` prints.")],
+    url: Url = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Print one transaction as a tree of calls, with its errors.
+
+    Example: meshsleuth show 4bf92f3577b34da6a3ce929d0e0e4736
+    """
+    from meshsleuth.contracts.api.transactions import TransactionView
+
+    if not (given := _ID_OR_PATH.fullmatch(transaction.strip().lower())):
+        raise UserError(
+            f"{transaction[:100]!r} is not a transaction's id, which is 32 hex digits. "
+            "Copy one from `meshsleuth rank` or `meshsleuth errors`."
+        )
+    found = connect(url, project).get(_ROUTE + given["id"], TransactionView, entry=given["entry"])
+    terminal.print_model(found) if as_json else print_transaction(found)
