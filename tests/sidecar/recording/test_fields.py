@@ -18,7 +18,9 @@ from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
 from meshsleuth.sidecar.protocols.http2 import frames as h2
 from meshsleuth.sidecar.recording.fields import field_sampler
+from meshsleuth.sidecar.recording.fields.object_keys import TYPE_NAMES
 from meshsleuth.sidecar.recording.fields.response_fields import ResponseFields
+from meshsleuth.sidecar.recording.fields.shape_matcher import ShapeMatcher
 from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.monitors import monitor_for
 from tests.sidecar.verdicts.test_waiting import Http2User, Shop, User, frame
@@ -173,6 +175,36 @@ def test_a_flood_of_fields_takes_bounded_memory():
         fields.of(json.dumps({word(number): {word(number + 1): [1], word(-number): "a"}}).encode())
 
     assert fields.size() < 100
+
+
+def any_document(chance, depth=0):
+    match chance.randrange(4 if depth < 3 else 2):
+        case 2:
+            return [any_document(chance, depth + 1) for _ in range(chance.randrange(3))]
+        case 3:
+            keys = chance.sample(["id", "name"], chance.randrange(3))
+            return {key: any_document(chance, depth + 1) for key in keys}
+    return chance.choice([None, True, 1, 1.5, "1"])
+
+
+def plainly_listed(value, path="$"):
+    children = [(f".{k}", v) for k, v in value.items()] if isinstance(value, dict) else []
+    children += [("[]", item) for item in value] if isinstance(value, list) else []
+    below = (plainly_listed(child, path + step) for step, child in children)
+    return {f"{path} {TYPE_NAMES[type(value)]}"}.union(*below)
+
+
+def test_a_matcher_takes_only_bodies_with_the_same_fields():
+    chance = random.Random(1)
+    items = [any_document(chance) for _ in range(60)]
+    documents = [items[start : start + length] for start in range(57) for length in (1, 2, 3)]
+
+    for document in documents:
+        matcher = ShapeMatcher(document)
+        matched = [other for other in documents if matcher.matches(json.dumps(other).encode())]
+
+        assert document in matched
+        assert all(plainly_listed(other) == plainly_listed(document) for other in matched)
 
 
 def sampled_at(times_s, operations=1):

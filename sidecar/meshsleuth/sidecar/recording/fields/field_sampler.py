@@ -32,7 +32,7 @@ _SMALLEST_BYTES = 512
 MAX_OPERATIONS: Final = 1000
 MAX_OPERATION_SIZE, MAX_TOTAL_SIZE = 4000, 40_000
 """In the units of `ResponseFields.size`: about 1 MB and 12 MB."""
-_RESPONSES_BETWEEN_COUNTS = 16
+_RESPONSES_BETWEEN_COUNTS = 64
 _WHOLE_BODY_STATUSES = frozenset(range(200, 300)) - {204, 205, 206}
 _JSON = re.compile(rb"[\w.-]+/(?:[\w.-]+\+|x-|x-amz-)?json(?:-1\.\d)?\s*(?:;|$)", re.IGNORECASE)
 _STREAM = re.compile(rb"stream[+=]", re.IGNORECASE)

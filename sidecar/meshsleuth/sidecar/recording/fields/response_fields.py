@@ -4,11 +4,12 @@ The diagnoser takes a field that a list lacks for one that the response lacked. 
 either whole down to a depth that stays the same, or there is none.
 
 A document is read level by level, with all the values at one path together. Most objects have the
-keys and types of an earlier one, and then cost one look-up.
+keys and types of an earlier one, and then cost one look-up. Most bodies have the very shape of an
+earlier one, and a `ShapeMatcher` spares them the walk.
 """
 
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from itertools import chain
 from typing import Any, Final, NamedTuple
@@ -17,12 +18,16 @@ import msgspec
 
 from meshsleuth.sidecar.recording.fields.key_spelling import announces_map
 from meshsleuth.sidecar.recording.fields.object_keys import TYPE_NAMES, ObjectKeys
+from meshsleuth.sidecar.recording.fields.shape_matcher import ShapeMatcher
 
 MAX_DEPTH: Final = 10
 MAX_FIELDS: Final = 400
 INVALID: Final = ("$ invalid",)
 _MAX_LAYOUTS = 16
 """At one path. Each combination of optional and null fields is a layout."""
+_MAX_SHAPES = 3
+_FIRST_MATCHER_AT, _WALKS_BETWEEN_MATCHERS = 4, 128
+"""Making a matcher costs some twenty walks, so the wait for the next one doubles up to this."""
 _ITEMS, _ANY_KEY = "[]", ".*"
 
 _decode = msgspec.json.Decoder().decode
@@ -34,15 +39,22 @@ class _Layout(NamedTuple):
     """The keys that hold an object or an array."""
 
 
+class _Shape(NamedTuple):
+    matcher: ShapeMatcher
+    fields: tuple[str, ...]
+    objects: list[ObjectKeys]
+
+
 class _Level:
     """What one response has at one depth."""
 
-    __slots__ = ("fields", "is_undecided", "nested")
+    __slots__ = ("fields", "has_new_map", "is_undecided", "nested", "objects")
 
     def __init__(self) -> None:
         self.fields: set[str] = set()
         self.nested: list[tuple[_Path, list[Any]]] = []
-        self.is_undecided = False
+        self.objects: list[ObjectKeys] = []
+        self.is_undecided = self.has_new_map = False
 
     def add(self, path: "_Path", values: list[Any]) -> None:
         types = set(map(type, values))
@@ -86,7 +98,9 @@ class _Path:
         if self._keys is None:
             name = self._text.rpartition(".")[2]
             self._keys = ObjectKeys(expects_map=_ITEMS not in name and announces_map(name))
-        self._keys.responses += any(objects)
+        if any(objects):
+            self._keys.responses += 1
+            below.objects.append(self._keys)
         signatures = {(*one, *map(type, one.values())) for one in objects}
         nested: set[str] = set()
         if not signatures <= self._layouts.keys():
@@ -116,6 +130,7 @@ class _Path:
             kept = {_ITEMS, _ANY_KEY, *(f".{key}" for key in keys.named)}
             self._children = {step: one for step, one in self._children.items() if step in kept}
             self._layouts.clear()
+            below.has_new_map = True
         below.is_undecided |= bool(undecided)
         folded = []
         for key, values in columns.items():
@@ -147,31 +162,45 @@ class ResponseFields:
         self._deepest_listed = 0
         self._latest: tuple[set[str], tuple[str, ...]] = set(), ()
         """Equal lists share their memory, and are sorted once."""
+        self._shapes: deque[_Shape] = deque(maxlen=_MAX_SHAPES)
+        self._walks, self._next_matcher_at = 0, _FIRST_MATCHER_AT
 
     def size(self) -> int:
-        return self._root.size()
+        return self._root.size() + sum(2 * len(shape.fields) for shape in self._shapes)
 
     def forget_keys(self) -> None:
         self._root = _Path("$")
+        self._shapes.clear()
 
     def of(self, body: bytes) -> tuple[str, ...] | None:
+        for shape in self._shapes:
+            if shape.matcher.matches(body):
+                for keys in shape.objects:
+                    keys.responses += 1
+                return shape.fields
         try:
             document = _parse(body)
         except RecursionError:
             return None
         except ValueError:
             return INVALID
-        level = _Level()
+        return self._walk(document)
+
+    def _walk(self, document: Any) -> tuple[str, ...] | None:
+        level, objects = _Level(), []
         level.add(self._root, [document])
         fields, depth, is_undecided = level.fields, 0, False
         while level.nested and depth < self._depth:
             above, level = level, _Level()
             for path, values in above.nested:
                 path.read(values, level)
+                if level.has_new_map:
+                    self._shapes.clear()
                 if len(fields) + len(level.fields) > MAX_FIELDS:
                     self._cut_at(depth, is_sure=not is_undecided)
                     return None
             fields |= level.fields
+            objects += level.objects
             is_undecided |= level.is_undecided
             depth += 1
         if is_undecided:
@@ -179,6 +208,12 @@ class ResponseFields:
         self._deepest_listed = max(self._deepest_listed, depth)
         if fields != self._latest[0]:
             self._latest = fields, tuple(sorted(fields))
+        self._walks += 1
+        if self._walks >= self._next_matcher_at and not level.nested:
+            self._next_matcher_at = self._walks + min(self._walks, _WALKS_BETWEEN_MATCHERS)
+            # A matcher would hold a map's keys, and the next response has others.
+            if not any(_ANY_KEY in field for field in fields):
+                self._shapes.appendleft(_Shape(ShapeMatcher(document), self._latest[1], objects))
         return self._latest[1]
 
     def _cut_at(self, depth: int, *, is_sure: bool) -> None:
