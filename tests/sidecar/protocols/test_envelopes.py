@@ -75,6 +75,17 @@ def test_json(sent, answer, expected):
     assert verdict_of(request, message("HTTP/1.1 200 OK", "application/json", answer)) == expected
 
 
+@pytest.mark.parametrize(
+    ("sent", "answer"), [(STOCK, errors("BAD_USER_INPUT")), (PRICE, {"error": {"code": -32602}})]
+)
+def test_a_500_fails_whatever_code_its_json_gives(sent, answer):
+    request = message("POST /api HTTP/1.1", "application/json", sent)
+
+    found = verdict_of(request, message("HTTP/1.1 500 X", "application/json", answer))
+
+    assert found[2] == "status 500"
+
+
 def test_graphql_in_a_query_string():
     request = b"GET /graphql?query=query%20Stock%7Bstock%7D HTTP/1.1\r\nHost: a\r\n\r\n"
     response = message("HTTP/1.1 200 OK", "application/json", errors("INTERNAL_SERVER_ERROR"))

@@ -17,6 +17,7 @@ class Envelope(NamedTuple):
     """None if it keeps its HTTP name."""
     judge: Callable[[bytes], Verdict | None]
     """Gets the response's body, and returns None if that reports no error."""
+    has_client_errors_under_500: bool = False
 
 
 def objects_in(body: bytes) -> list[dict[str, Any]]:

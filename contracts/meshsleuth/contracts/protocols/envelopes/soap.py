@@ -15,7 +15,8 @@ _OF_THE_CLIENT = ("Client", "Sender", "VersionMismatch", "MustUnderstand", "Data
 
 
 def in_xml(body: bytes) -> Envelope | None:
-    return Envelope(None, judge) if _NAMESPACE.search(body) else None
+    is_soap = _NAMESPACE.search(body)
+    return Envelope(None, judge, has_client_errors_under_500=True) if is_soap else None
 
 
 def judge(body: bytes) -> Verdict | None:
