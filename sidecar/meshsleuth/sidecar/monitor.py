@@ -17,9 +17,22 @@ from meshsleuth.contracts.protocols.base import CONNECT, WireProtocol
 from meshsleuth.contracts.protocols.envelopes.grpc_web import is_grpc_web
 from meshsleuth.contracts.protocols.grpc import Grpc
 from meshsleuth.contracts.protocols.http import Http
+from meshsleuth.contracts.protocols.long_polls import (
+    is_long_poll,
+    is_long_poll_body,
+    is_waiting_rpc,
+)
 from meshsleuth.contracts.protocols.messaging.work import operation_of
 from meshsleuth.contracts.protocols.parts import Delivered, Exchange
-from meshsleuth.contracts.records import ABANDONED, BACKGROUND, OVERDUE, PAIRED, WAITED, Call
+from meshsleuth.contracts.records import (
+    ABANDONED,
+    BACKGROUND,
+    NEW_TARGET,
+    OVERDUE,
+    PAIRED,
+    WAITED,
+    Call,
+)
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
 from meshsleuth.sidecar.calls.unfinished_bodies import STALLED_AFTER_S
@@ -43,6 +56,7 @@ from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy
 from meshsleuth.sidecar.recording.fields.field_sampler import FieldSampler
+from meshsleuth.sidecar.recording.recent_targets import RecentTargets
 from meshsleuth.sidecar.recording.recorder import Recorder
 from meshsleuth.sidecar.verdicts import envelopes
 from meshsleuth.sidecar.verdicts.abandoned_requests import AbandonedRequests
@@ -90,6 +104,7 @@ class Monitor:
         self._linker = linker
         self._exports = exports
         self._response_times: dict[tuple[str, str], ResponseTimes] = defaultdict(ResponseTimes)
+        self._targets = RecentTargets()
         self._abandoned = AbandonedRequests(recorder.send)
 
     def begin_request(
@@ -130,6 +145,14 @@ class Monitor:
             is_export = self._exports.recognise(call, fields)
             header = self._link_outbound(call, fields, is_export or route.service == OTLP_INTAKE)
         self.open.add(call)
+        if method == "GET" and self._targets.is_new(route.service, target, call.started):
+            call.flags |= NEW_TARGET
+        if (
+            is_waiting_rpc(target)
+            if protocol is Grpc
+            else is_long_poll(method, target, fields, body)
+        ):
+            call.flags |= WAITED
         if call.callee_has_sidecar or is_export:
             return call, header
         if policy.checker:
@@ -147,6 +170,8 @@ class Monitor:
         """For a call whose request is being kept."""
         assert call.request
         call.request.complete = True
+        if call.request.body and is_long_poll_body(call.request.body):
+            call.flags |= WAITED
         if call.request.may_name_call and call.ended is None:
             self._open_envelope(call)
 
@@ -264,6 +289,8 @@ class Monitor:
         if call.response:
             envelopes.read_response(call, call.response)
         if not self._close(call, at):
+            if call.early_pass:
+                self._revise(call, self.oracle.judge_status(call))
             return None
         if failure := self.oracle.judge_status(call):
             self._record(call, failure)
@@ -272,6 +299,8 @@ class Monitor:
         return self.oracle.judge_content(call, self._record)
 
     def _note_answer(self, call: OpenCall, whole: bool) -> None:
+        if call.flags & WAITED:
+            return
         times = self._times_of(call)
         if whole:
             now = times.answered_at = call.ended or 0.0
@@ -285,12 +314,21 @@ class Monitor:
         return self._response_times[call.route.service, call.operation]
 
     def is_stream(self, call: OpenCall) -> bool:
+        if call.is_long_poll:
+            return True
         body = call.unfinished_body
         return body.is_stream(self._times_of(call)) if body else call.streaming
 
     def unanswered(self, call: OpenCall, reason: str, *, is_overdue: bool = False) -> None:
         if self._close(call):
             self._record(call, Failure("no_response", reason, is_overdue))
+        elif call.early_pass:
+            self._revise(call, Failure("no_response", reason))
+
+    def _revise(self, call: OpenCall, failure: Failure | None) -> None:
+        record, call.early_pass = call.early_pass, None
+        if record and failure and not call.caller_has_left:
+            self._recorder.fail_after_all(record, call, failure, self.clock())
 
     def caller_left(self, call: OpenCall) -> None:
         """Fail the call if its caller was waiting for the service, and had waited too long."""
@@ -299,13 +337,20 @@ class Monitor:
             return
         now = self.clock()
         is_flowing = call.status is not None and call.quiet_s(now) < STALLED_AFTER_S
-        if is_flowing or self.is_stream(call) or self.oracle.judge_status(call):
+        if call.is_long_poll and call.status is None:
+            self._pass_unanswered(call)
+        elif is_flowing or self.is_stream(call) or self.oracle.judge_status(call):
             self.answered(call, whole=False)
         elif call.protocol.is_opaque and not self._someone_waits_for(call):
             self.discard(call)
         else:
             self._close(call)
             self._record_abandoned(call, now - call.started)
+
+    def _pass_unanswered(self, call: OpenCall) -> Call | None:
+        """There is no response for a check to read."""
+        self._close(call)
+        return self._record(call, None)
 
     def out_of_sight(self, call: OpenCall) -> None:
         """For a call whose caller exited without waiting, which is no failure of the callee."""
@@ -354,7 +399,9 @@ class Monitor:
         overdue = [call for call in self.open if now - call.progressed >= call.deadline_s]
         excused = held_up() if overdue else ()
         for call in overdue:
-            if self.is_stream(call):
+            if call.is_long_poll and call.status is None:
+                call.early_pass = self._pass_unanswered(call)
+            elif self.is_stream(call):
                 self.answered(call, whole=False)
             elif call in excused:
                 call.progressed = now

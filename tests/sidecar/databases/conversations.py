@@ -70,6 +70,7 @@ def assert_same_under_any_split(protocol, packets):
         got, calls, layer = play(protocol, pieces)
         assert (got, outline(calls)) == (sent, outline(expected))
         assert [call.statement for call in calls] == [call.statement for call in expected]
+        assert [call.response_bytes for call in calls] == [call.response_bytes for call in expected]
         assert not layer.monitor.unparsed_connections
 
     @settings(max_examples=25)

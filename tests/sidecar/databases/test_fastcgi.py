@@ -100,6 +100,12 @@ def test_a_fatal_error_in_mid_page_fails_under_a_200(site):
     assert "hunter2" not in php["reason"]
 
 
+def test_a_graphql_get_is_judged_by_its_response(site):
+    _, (_, php) = ask(site, "/graphql?query=query%20Stock%7Bstock%7D")
+
+    assert (php["operation"], php["verdict"]) == ("query Stock", "fail")
+
+
 def test_graphql_is_read_inside_fastcgi_and_can_be_aimed_at(site):
     _, (_, php) = ask(site, "/graphql", {"query": "query Stock { stock }"})
     assert (php["operation"], php["verdict"]) == ("query Stock", "fail")

@@ -68,6 +68,13 @@ def use_every_mode(port):
             db.execute("select id from orders where id = %s", ["hunter2"])
 
 
+def test_a_call_has_the_size_of_its_result(sidecar, port):
+    with connect(port) as db:
+        db.execute("select repeat('x', 100) from generate_series(1, 1000)")
+
+    assert 100_000 < max(call.response_bytes or 0 for call in sidecar.calls) < 120_000
+
+
 def test_each_statement_is_one_call_under_any_split(server, direct):
     with recording(server) as (port, packets):
         use_every_mode(port)

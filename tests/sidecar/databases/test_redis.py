@@ -68,6 +68,9 @@ def test_each_command_is_one_call_under_any_split(server, direct, protocol):
         ("{other}", "ERR", "ERR unknown command ? "),
     ]
     assert [call.operation for call in calls if call.flags & WAITED] == ["BLPOP"]
+    sizes = {call.operation: call.response_bytes for call in calls}
+    assert sizes["HSET"] == len(b":9\r\n")
+    assert sizes["HGETALL"] > 9 * len("field0hunter2")
     assert "hunter2" not in repr(calls)
 
 

@@ -74,6 +74,9 @@ class User:
     def gets_piece(self, piece):
         self.gets(b"%x\r\n%b\r\n" % (len(piece), piece) if self.chunked else piece)
 
+    def is_cut_off(self):
+        list(self.layer.handle_event(events.ConnectionClosed(self.context.server)))
+
     def leaves(self):
         list(self.layer.handle_event(events.ConnectionClosed(self.context.client)))
 

@@ -44,7 +44,8 @@ class Exchange:
     """It goes on with a database transaction, so it has the same cause as the call before it."""
     injected_error: ErrorName | None = None
     has_begun = False
-    """The sidecar sets these two."""
+    reply_bytes = 0
+    """The length of its response's parts, with their framing. The sidecar sets these three."""
 
     def __init__(self, operation: str) -> None:
         self.operation = operation

@@ -17,7 +17,7 @@ from meshsleuth.contracts.protocols.base import WireProtocol
 from meshsleuth.contracts.protocols.envelopes.base import Envelope
 from meshsleuth.contracts.protocols.parts import ErrorName
 from meshsleuth.contracts.protocols.tcp import port_operation
-from meshsleuth.contracts.records import ShownLink
+from meshsleuth.contracts.records import WAITED, Call, ShownLink
 from meshsleuth.sidecar.calls.messages import Message
 from meshsleuth.sidecar.calls.unfinished_bodies import UnfinishedBody
 
@@ -96,6 +96,8 @@ class OpenCall:
     caller_has_left: bool = False
     ended: float | None = None
     failed: bool = False
+    early_pass: Call | None = None
+    """The record of a long poll that was still waiting at its deadline, and may yet fail."""
 
     # Its place in a transaction, which `linking/propagation.py` finds.
     trace: str = ""
@@ -149,6 +151,10 @@ class OpenCall:
         """Return the time since either end last sent a part of this call."""
         body = self.unfinished_body
         return now - max(self.progressed, body.heard_at if body else 0.0)
+
+    @property
+    def is_long_poll(self) -> bool:
+        return bool(self.flags & WAITED) and self.protocol.carries_headers
 
     @property
     def outlived_its_request(self) -> bool:

@@ -1,5 +1,7 @@
 """Turn judged calls into records and traffic counts."""
 
+from msgspec.structs import replace
+
 from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.protocols import grpc, http
 from meshsleuth.contracts.records import CALLER_VIEW, OBSERVED, PAIRED, WAITED, Alias, Call
@@ -11,7 +13,13 @@ from meshsleuth.sidecar.peers.failed_lookups import FailedLookups, reason_with
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.traffic_counts import TrafficCounts
-from meshsleuth.sidecar.verdicts.failure import Failure
+from meshsleuth.sidecar.verdicts.failure import REVISABLE_S, Failure
+
+
+def _error_code_of(call: OpenCall) -> str | None:
+    return (
+        call.error_code or grpc.error_code_of(call.grpc_status) or http.error_code_of(call.status)
+    )
 
 
 class Recorder:
@@ -79,14 +87,18 @@ class Recorder:
             call.response_bytes,
             span,
             call.protocol.name,
-            call.error_code
-            or grpc.error_code_of(call.grpc_status)
-            or http.error_code_of(call.status),
+            _error_code_of(call),
             call.statement,
             call.route.instance,
         )
         self.send(record)
         return record
+
+    def fail_after_all(self, passed: Call, call: OpenCall, failure: Failure, now: float) -> None:
+        if now - passed.at_s <= REVISABLE_S:
+            record = replace(passed, phase=failure.phase, reason=failure.reason, status=call.status)
+            record.error_code = _error_code_of(call)
+            self.send(record)
 
     def send(self, record: Call) -> None:
         if record.reason:

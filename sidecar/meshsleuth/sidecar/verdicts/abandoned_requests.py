@@ -13,11 +13,10 @@ import msgspec
 
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
+from meshsleuth.sidecar.verdicts.failure import REVISABLE_S
 
 _ANSWERS_TO_BE_SURE = 20
 """A judgement: from here on, one more answer hardly moves the median."""
-_REVISABLE_S = 50.0
-"""The diagnoser takes a correction for a minute."""
 _MAX_IN_DOUBT = 1000
 
 
@@ -39,7 +38,7 @@ class AbandonedRequests:
 
     def review(self, times: ResponseTimes, now: float) -> None:
         """Judge an operation's departures again, now that it has given one more answer."""
-        while self.in_doubt and self.in_doubt[0].failure.at_s < now - _REVISABLE_S:
+        while self.in_doubt and self.in_doubt[0].failure.at_s < now - REVISABLE_S:
             self.in_doubt.popleft()
         if len(times.seconds) > _ANSWERS_TO_BE_SURE:
             return

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from meshsleuth.contracts.records import Phase
 
+REVISABLE_S = 50.0
+"""A verdict can be changed for so long, since the diagnoser takes a correction for a minute."""
+
 
 class Failure(NamedTuple):
     phase: Phase

@@ -37,8 +37,9 @@ class Oracle:
         if call.grpc_status in grpc.SERVER_ERRORS:
             return Failure("exception", f"grpc-status {grpc.NAMES[call.grpc_status or 0]}")
         status, watched = call.status, self._checks.get(call)
-        if status == 500 and call.envelope and call.error_code:
-            return None  # SOAP sends even a client's fault under this status.
+        envelope = call.envelope
+        if status == 500 and call.error_code and envelope and envelope.has_client_errors_under_500:
+            return None
         if status is None or (watched is None and status < 500):
             return None
         listed = [check for check in watched[1] if check.statuses] if watched else []
@@ -56,7 +57,9 @@ class Oracle:
             return None
         checker, checks = watched
         assert call.ended is not None
-        scope = checker.scope_of(call, (call.ended - call.started) * 1000)
+        # The time that a long poll has waited must not count against `max_latency`.
+        duration_ms = 0 if call.is_long_poll else (call.ended - call.started) * 1000
+        scope = checker.scope_of(call, duration_ms)
         failure, skipped = checker.judge_now(checks, scope)
         if failure or not any(check.waits for check in checks):
             record(call, failure, skipped)

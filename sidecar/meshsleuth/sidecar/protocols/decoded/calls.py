@@ -91,6 +91,8 @@ class ExchangeCalls:
             return
         if isinstance(exchange, HttpExchange):
             _note_http_response(exchange, call)
+        elif not call.protocol.is_opaque:
+            call.response_bytes = exchange.reply_bytes or None
         for one in () if call.error else published:
             self._monitor.queues.published(self._route, one)
         self._monitor.answered(call)

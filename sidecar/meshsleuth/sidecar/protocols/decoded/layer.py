@@ -199,6 +199,8 @@ class DecoderLayer(DuplexLayer):
                 continue
             if (exchange := part.exchange) and not exchange.has_begun:
                 calls.begin(exchange, self.decoder, b"")
+            if exchange and chunk.starts_part:
+                exchange.reply_bytes += part.length
             if part.facts and chunk.starts_part and not (yield from self._take_facts(part)):
                 return
             faulted = self._faulted.get(exchange) if self._faulted and exchange else None
