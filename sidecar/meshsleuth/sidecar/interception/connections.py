@@ -43,7 +43,7 @@ def direct_connections(
     to_service = {(s.remote, s.local.port) for s in sockets if s.local.host == s.remote.host}
     return {
         (local, remote)
-        for _, local, remote, _ in sockets
+        for local, remote in ((one.local, one.remote) for one in sockets)
         if not (local.port in own_ports or local in redirected or is_loopback(local.host))
         and local.host != remote.host
         and (local, remote.port) not in to_service
