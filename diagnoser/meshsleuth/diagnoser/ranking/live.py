@@ -27,7 +27,7 @@ _ENTRIES_PER_PARTITION = 500
 _PASSES_PER_SUSPECT = 150
 _SUSPECTS_WITH_PASSES = 5
 _SUSPECTS_WITH_EXACT_STARTS = 3
-_SAME_INCIDENT_S = 60
+_SAME_INCIDENT_S, _STRAY_HITS = 60, 2
 _LOOK_BACK_S, _LOOK_AHEAD_S = 3600, 30
 """These bound what one ranking reads from Redis. A call fails at its deadline of 30 s."""
 
@@ -104,7 +104,7 @@ async def _exact_start(
         return min((e.start_s for e in found if e.end_s > episode.start_s), default=episode.start_s)
 
     start_s = episode.start_s
-    if episode.may_be_older:
+    if episode.may_be_older and episode.hits > _STRAY_HITS:
         earlier = await read_window(redis, window.start_s - _LOOK_BACK_S, window.start_s, now_s)
         # After a pause in the traffic, nothing shows that it is still the same incident.
         own = [part for part in earlier.slices if counts(part.tally)[1]]

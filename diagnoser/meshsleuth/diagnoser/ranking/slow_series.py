@@ -1,5 +1,6 @@
 """Find the series of times that have become slow, and set aside those with an innocent reason."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from meshsleuth.common.percentages import percent
@@ -15,6 +16,7 @@ from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 _THROUGHOUT = 0.75
 """With this share of a window's calls slow, there is no need to look for a shorter episode."""
+_VERY_SLOW_MS, _POOLED_RATIO = 400, 25.0
 _MORE_WORK = "But the slow calls had more to do: their sizes, calls or targets differ."
 _STILL_CLEAR_RATIO = 6.0
 """Among comparable calls, an alarm must keep half the evidence that raised it."""
@@ -74,6 +76,7 @@ class SlowSeries:
 def slow_series_in(evidence: Evidence) -> list[SlowSeries]:
     found = (_clearest(series, evidence) for series in evidence.profile if series.kind in TIMES)
     judged = [one for sign in found if sign and (one := _judged(sign, evidence))]
+    judged = _with_services_that_are_slow_throughout(judged)
     # A large response also takes longer on its way.
     more_work_ms = {
         (sign.series.service, sign.series.operation): sign.slowdown.added_ms
@@ -86,6 +89,28 @@ def slow_series_in(evidence: Evidence) -> list[SlowSeries]:
         and sign.slowdown.added_ms <= more_work_ms.get(sign.series[1:3], 0)
         else sign
         for sign in judged
+    ]
+
+
+def _with_services_that_are_slow_throughout(signs: list[SlowSeries]) -> list[SlowSeries]:
+    """A very slow service answers so few calls that no one operation has enough for an alarm."""
+    ratios: dict[str, float] = defaultdict(float)
+    gross = [
+        sign
+        for sign in signs
+        if sign.series.kind == OWN
+        and not sign.excuse
+        and sign.slowdown.added_ms >= _VERY_SLOW_MS
+        and sign.slowdown.share >= 0.5
+    ]
+    for sign in gross:
+        ratios[sign.series.service] += sign.slowdown.log_likelihood_ratio
+    pooled = {sign.series for sign in gross if ratios[sign.series.service] >= _POOLED_RATIO}
+    return [
+        replace(sign, slowdown=replace(sign.slowdown, alarming=True))
+        if sign.series in pooled
+        else sign
+        for sign in signs
     ]
 
 

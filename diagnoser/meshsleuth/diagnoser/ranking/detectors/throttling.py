@@ -6,6 +6,7 @@ Many services are throttled now and then with no harm, so this is a culprit only
 from collections import Counter
 
 from meshsleuth.contracts.api.ranking import Fact
+from meshsleuth.contracts.protocols.base import CONNECT
 from meshsleuth.diagnoser.counts.histograms import Series
 from meshsleuth.diagnoser.counts.saturation import THROTTLED, seconds_with
 from meshsleuth.diagnoser.ranking.episodes import Episode, latest_spell
@@ -36,6 +37,19 @@ def _finding(service: str, own: list[Series], spell: Episode, evidence: Evidence
         f"it is throttled at its CPU limit{f' of {limit:g} cores' if limit else ''}, "
         f"in about {per_cent}% of the scheduler's periods"
     )
+    handshakes = {
+        evidence.question.component(edge.service, edge.operation)
+        for edge in evidence.tally.edges()
+        if (edge.caller, edge.operation) == (service, CONNECT)
+    }
+
+    def is_effect(other: Finding) -> bool:
+        """A handshake takes several turns, so its time is also that of the client."""
+        is_handshake = (
+            other.component in handshakes and not other.operations and other.symptom == "slow"
+        )
+        return is_handshake or (other.service == service and other.is_about_waiting)
+
     return Finding(
         (service, None),
         "slow",
@@ -46,5 +60,5 @@ def _finding(service: str, own: list[Series], spell: Episode, evidence: Evidence
         facts=[Fact(kind="resource", text=text)],
         episode=spell,
         instances=[name for name, seen in by_instance.items() if name and any(map(_is_much, seen))],
-        accounts_for=lambda other: other.service == service and other.is_about_waiting,
+        accounts_for=is_effect,
     )
