@@ -1,7 +1,7 @@
 // The first screen: what is broken, and why we say so.
 
 import { h } from "../dom.js";
-import { counted, duration, number, percent } from "../format.js";
+import { clock, counted, duration, number, percent, secondsOf } from "../format.js";
 import { windowChoice } from "../frame.js";
 import { serviceMap } from "../widgets/map.js";
 import { card, choice, empty, figures, icon, meter, notice, prose, tag, toneOf, wordOf } from "../widgets/controls.js";
@@ -16,7 +16,14 @@ const LAG_S = 5;
 export const tagsOf = (entry) => [
   entry.symptom && tag(SYMPTOMS[entry.symptom] ?? entry.symptom.replaceAll("_", " ")),
   entry.role === "bystander" && tag("Bystander", "It shows the effects of another's fault."),
+  entry.until && tag("Ended"),
+  entry.doubt && tag("Unsure", entry.doubt),
 ];
+
+export function evidenceOf({ since, evidence }) {
+  const rows = [...(since ? [["since", clock(secondsOf(since))]] : []), ...evidence.map(({ kind, text }) => [kind, text])];
+  return rows.length > 0 && h("dl.evidence", rows.map(([kind, text]) => [h("dt", kind), h("dd", text)]));
+}
 
 function verdict({ status, summary, transactions: totals }, params) {
   const all = totals.passed + totals.failed;
@@ -70,6 +77,7 @@ function entryItem(entry) {
       "div",
       h("p.title", h("a", { href: linkTo("suspect", { service, operation }) }, h("strong", service), " ", operation && h("code", operation)), tagsOf(entry)),
       h("p", entry.why),
+      evidenceOf(entry),
       h("p.facts", meter(score), `Score ${score.toFixed(2)} · in ${number(entry.failed)} failed and ${number(entry.passed)} passed transactions`),
     ),
   );
