@@ -1,16 +1,18 @@
 """The spectrum paper's experiment: mutate one service at a time, and see whether it ranks first.
 
-    python -m benchmarks.mutants [CHECKS.yaml]
+    python -m benchmarks.mutants [--no-checks | CHECKS.yaml]
 
 Scripted users compare each answer with that of the unchanged stack, as a load test's assertions
-would, and leave at the first difference.
+would, and leave at the first difference. A mutant is *visible* if its service gives another status
+or another shape of response, or makes other calls, than it did at the same step without the change.
 """
 
-import sys
+import argparse
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.support.conduct import take_notes
 from benchmarks.support.demo_rig import SOURCES, DemoRig, moment, next_second
 from benchmarks.support.mutators import mutants_of
 from benchmarks.support.scoring import hit
@@ -41,8 +43,8 @@ def scripts(round_number):
 
 
 def run_users(rig, expected=None):
-    """Return each step's answer, and how many transactions there were and were rejected."""
-    answers, rejected, sent = {}, [], 0
+    """Return each step's answer and notes, and how many transactions there were and failed."""
+    answers, notes, rejected, sent = {}, {}, [], 0
     everyone = (script for number in range(ROUNDS) for script in scripts(number))
     for user, script in enumerate(everyone):
         own, session = {"name": f"user-{user:02}", "password": "right"}, "none"
@@ -60,17 +62,18 @@ def run_users(rig, expected=None):
             if isinstance(answer, dict) and answer.get("account"):
                 answer["account"] = "any"
             answers[user, step] = reply.status, answer
+            notes[user, step] = take_notes(rig.notes)
             if expected and answers[user, step] != expected[user, step]:
                 rejected += [{"transaction": trace, "verdict": "fail"}] * (path != "/healthz")
                 break
     rig.mesh.api("/api/v1/verdicts", "POST", {"items": rejected})
-    return answers, sent, len(rejected)
+    return answers, notes, sent, len(rejected)
 
 
 def run(rig, expected, baseline, **changed_sources):
     rig.start(**changed_sources)
     start_s = next_second()
-    _, sent, rejected = run_users(rig, expected)
+    _, notes, sent, rejected = run_users(rig, expected)
     end_s = next_second()
 
     def counted():
@@ -79,7 +82,7 @@ def run(rig, expected, baseline, **changed_sources):
 
     eventually(counted)
     methods = ("origin", "ochiai")
-    return [rig.ranking(start_s, end_s, method=m, baseline=baseline) for m in methods]
+    return *(rig.ranking(start_s, end_s, method=m, baseline=baseline) for m in methods), notes
 
 
 def cause_of_miss(ranking, service):
@@ -92,7 +95,11 @@ def cause_of_miss(ranking, service):
 
 
 def main() -> None:
-    config = Path(sys.argv[1] if sys.argv[1:] else CHECKS).read_text()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("checks", nargs="?", type=Path, default=CHECKS)
+    parser.add_argument("--no-checks", action="store_true")
+    options = parser.parse_args()
+    config = None if options.no_checks else options.checks.read_text()
     made, failing, hits, ochiai_hits, misses = (Counter() for _ in range(5))
     with tempfile.TemporaryDirectory() as folder, Mesh(Path(folder)) as mesh:
         rig = DemoRig(mesh, config)
@@ -100,18 +107,23 @@ def main() -> None:
             start_s = next_second()
             for _ in range(3):
                 rig.start()
-                expected, *_ = run_users(rig)
+                expected, usual_notes, *_ = run_users(rig)
             baseline = f"{moment(start_s)}/{moment(next_second())}"
             assert not run(rig, expected, baseline)[0]["transactions"]["failed"]
             for service, source in SOURCES.items():
                 for mutant in mutants_of(source):
-                    origin, ochiai = run(rig, expected, baseline, **{service: mutant.source})
-                    made[mutant.kind] += 1
+                    origin, ochiai, notes = run(rig, expected, baseline, **{service: mutant.source})
+                    is_visible = any(
+                        own.get(service) != usual_notes[step].get(service)
+                        for step, own in notes.items()
+                    )
+                    kinds = [mutant.kind, "~all", *["~visible"] * is_visible]
+                    made.update(kinds)
                     if not origin["transactions"]["failed"]:
                         continue
-                    failing[mutant.kind] += 1
-                    hits[mutant.kind] += (share := hit(origin, service))
-                    ochiai_hits[mutant.kind] += hit(ochiai, service)
+                    failing.update(kinds)
+                    hits.update(dict.fromkeys(kinds, share := hit(origin, service)))
+                    ochiai_hits.update(dict.fromkeys(kinds, hit(ochiai, service)))
                     if share < 1:
                         misses[cause_of_miss(origin, service)] += 1
                         top = origin["ranking"][0]
@@ -120,9 +132,9 @@ def main() -> None:
         finally:
             rig.stop()
     print(f"\n{'mutator':20}{'made':>6}{'fail':>6}{'origin':>8}{'ochiai':>8}")
-    for name, kinds in [*((kind, [kind]) for kind in sorted(made)), ("all", list(made))]:
-        count, fail, *right = (sum(c[k] for k in kinds) for c in (made, failing, hits, ochiai_hits))
-        print(f"{name:20}{count:6}{fail:6}" + "".join(f"{r / max(fail, 1):8.1%}" for r in right))
+    for kind in sorted(made):
+        shares = (f"{right[kind] / max(failing[kind], 1):8.1%}" for right in (hits, ochiai_hits))
+        print(f"{kind.lstrip('~'):20}{made[kind]:6}{failing[kind]:6}{''.join(shares)}")
     for cause, count in misses.most_common():
         print(f"{count:4} {cause}")
 

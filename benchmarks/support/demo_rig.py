@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from benchmarks.support import conduct
 from benchmarks.support.mutators import other_value
 from meshsleuth.demo.stack import CALLEES, services, shared
 from tests.support.harness import eventually, free_port, listens
@@ -18,18 +19,22 @@ from tests.support.harness import eventually, free_port, listens
 SOURCES = {name: Path(services.__file__).with_name(f"{name}.py").read_text() for name in CALLEES}
 
 
-def _serve(name, source, port, exits):
+def _serve(name, source, port, exits, notes):
     logging.disable()
+    conduct.note_calls()
     os.environ.update({f"DEMO_{to.upper()}_URL": f"http://127.0.0.1:{exits[to]}" for to in exits})
     module = types.ModuleType("__main__")
     vars(module).update(__package__=services.__name__, other_value=other_value)
     exec(source, vars(module))
-    web.run_app(shared.make_app(name, module.routes), host="127.0.0.1", port=port, print=None)
+    app = shared.make_app(name, module.routes)
+    app.middlewares.append(conduct.noting(name, notes))
+    web.run_app(app, host="127.0.0.1", port=port, print=None)
 
 
 class DemoRig:
     def __init__(self, mesh, config):
         self.mesh = mesh
+        self.notes = mesh.folder / "conduct.jsonl"
         self._ports = {name: free_port() for name in CALLEES}
         self._doors, self._exits, self._services = {}, {}, []
         while waiting := [name for name in CALLEES if name not in self._doors]:
@@ -44,7 +49,7 @@ class DemoRig:
         """Start every service afresh, so that no state is left from the last run."""
         self.stop()
         for name, source in (SOURCES | changed_sources).items():
-            arguments = (name, source, self._ports[name], self._exits[name])
+            arguments = (name, source, self._ports[name], self._exits[name], self.notes)
             process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
             process.start()
             self._services.append(process)
