@@ -13,6 +13,8 @@ from meshsleuth.diagnoser.counts.tallies import ROW, Operation, Tally, add_count
 
 MAX_ROWS: Final = 1000
 """Distinct matrix rows in one partition's bucket. Counts and Ochiai do not depend on rows."""
+MAX_VALUES: Final = 2000
+"""Of one histogram in a bucket. Times have far fewer, but statements and log lines need not."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_parts = msgspec.msgpack.Decoder(tuple[int, int, bytes, bytes, bytes]).decode
@@ -25,10 +27,17 @@ _decode_histograms = msgspec.msgpack.Decoder(dict[Any, dict[Any, int]]).decode
 def pack(tally: Tally, start_s: int, serial: int, most_rows: int | None = MAX_ROWS) -> bytes:
     """The two numbers keep equal tallies apart in a sorted set."""
     counts = {key: count for key, count in tally.items() if count and key[0] != ROW}
-    rows = [(key, count) for key, count in tally.items() if count and key[0] == ROW]
-    commonest = dict(sorted(rows, key=lambda row: -abs(row[1]))[:most_rows])
-    parts = (zlib.compress(_encode(part), 1) for part in (counts, commonest, tally.histograms))
+    rows = {key: count for key, count in tally.items() if count and key[0] == ROW}
+    commonest = _commonest(rows, most_rows or len(rows))
+    histograms = {series: _commonest(own, MAX_VALUES) for series, own in tally.histograms.items()}
+    parts = (zlib.compress(_encode(part), 1) for part in (counts, commonest, histograms))
     return _encode((start_s, serial, *parts))
+
+
+def _commonest[Value](counts: dict[Value, int], most: int) -> dict[Value, int]:
+    if len(counts) <= most:
+        return counts
+    return dict(sorted(counts.items(), key=lambda item: -abs(item[1]))[:most])
 
 
 def serial_of(bucket: bytes) -> int:
