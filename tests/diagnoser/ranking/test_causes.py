@@ -308,3 +308,13 @@ def test_ochiai_by_instance_is_the_exact_formula():
     entries = ranked(runs, by="instance", method="ochiai").ranking
 
     assert [(entry.instance, entry.score) for entry in entries] == [("a-1", 0.75), ("a-2", 0.25)]
+
+
+def test_a_caller_is_not_slow_for_the_time_of_a_callee_whose_span_is_lost():
+    def run(db_ms):
+        below = tree("orders", own_ms=db_ms + 2), tree("db", own_ms=db_ms, flags=ORPHAN)
+        return tree("gateway", *below, together=True)
+
+    assert culprits(
+        ranked([run(300)] * 30, [tree("gateway", tree("orders", tree("db")))] * 50)
+    ) == ["db"]

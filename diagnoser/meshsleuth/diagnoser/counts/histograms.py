@@ -23,7 +23,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from meshsleuth.contracts.metrics.latencies import quantile
-from meshsleuth.contracts.records import ABANDONED, NEW_TARGET, WAITED, Call
+from meshsleuth.contracts.records import ABANDONED, NEW_TARGET, ORPHAN, WAITED, Call
 from meshsleuth.contracts.timeouts import timed_out
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
@@ -49,6 +49,7 @@ MAX_PATH: Final = 12
 _BUCKETS_PER_DOUBLING = 8
 """Steps of 9%, well under the quarter by which a call counts as slow. Stored data has them."""
 _SHORTEST_MS = 0.25
+_MOSTLY_WAITING = 2
 _SIZE_STEPS = 48
 """In each doubling of a length."""
 
@@ -152,15 +153,18 @@ def measure(transaction: Assembled) -> list[Measured]:
     # A lost record would count as its parent's own time.
     if not transaction.whole or transaction.outcome == "background":
         return []
+    # So would a lost span, whose parent may be any call that took as long itself.
+    orphans = [call for call in transaction.calls.values() if call.flags & ORPHAN]
+    lost_ms = max((call.duration_ms or 0 for call in orphans), default=0.0)
     return [
-        _measure(transaction, call)
+        _measure(transaction, call, lost_ms)
         for call in transaction.calls.values()
         # A user who left early shows neither the call's time nor its answer.
         if not call.flags & WAITED and (call.phase or not call.flags & ABANDONED)
     ]
 
 
-def _measure(transaction: Assembled, call: Call) -> Measured:
+def _measure(transaction: Assembled, call: Call, lost_ms: float = 0.0) -> Measured:
     below = transaction.children.get(call.id, ())
     status = status_of(call)
     is_passed_on = status != OK and any(status_of(child) != OK for child in below)
@@ -171,7 +175,8 @@ def _measure(transaction: Assembled, call: Call) -> Measured:
     own = workload = gap = callees = None
     # A pause before a retry is the fault of the call that failed.
     if passed or not any(child.phase for child in below):
-        own = time_bucket((transaction.own_ms(call) or 0) if below else duration_ms)
+        own_ms = (transaction.own_ms(call) or 0) if below else duration_ms
+        own = None if _may_hide_a_call(transaction, call, own_ms, lost_ms) else time_bucket(own_ms)
         workload = _workload(transaction, call, len(below))
         callees = None if call.phase else tuple([(c.service, c.operation) for c in below])
     view = transaction.caller_views.get(call.id, call)
@@ -181,6 +186,12 @@ def _measure(transaction: Assembled, call: Call) -> Measured:
         return Measured(*known, own, workload, gap, callees)
     request_size = call.request_bytes and _size(call.request_bytes)
     return Measured(*known, own, workload, gap, callees, _answer(call), request_size)
+
+
+def _may_hide_a_call(transaction: Assembled, call: Call, own_ms: float, lost_ms: float) -> bool:
+    if not 0 < lost_ms <= own_ms <= _MOSTLY_WAITING * lost_ms:
+        return False
+    return not any(one.flags & ORPHAN for one in (call, *transaction.ancestors(call)))
 
 
 def _workload(transaction: Assembled, call: Call, calls: int) -> tuple[int, int, bool, int, int]:

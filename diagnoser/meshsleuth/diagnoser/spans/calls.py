@@ -12,6 +12,7 @@ from meshsleuth.contracts.records import (
     ABANDONED,
     BACKGROUND,
     CALLER_VIEW,
+    ORPHAN,
     UNAWAITED,
     Call,
     Phase,
@@ -63,6 +64,7 @@ class Converter:
         for head in (tree.root, *tree.strays):
             records.append(call := self._call(trace, tree.root.id, head, head.service, root))
             call.offset_ms = _ms(head.start_ns - tree.root.start_ns) if root else None
+            call.flags |= ORPHAN if root and head.parent else 0
             pending += [(span, head, call, head) for span in tree.children[head.id]]
             root = root or call
         records[0].flags |= BACKGROUND if is_background(tree) else 0
