@@ -17,20 +17,23 @@ from tests.sidecar.monitors import monitor_for
 TASKS, CALLS_EACH = 300, 3
 
 
-def events_of_pool(processes, load, acks_late):
-    """Return (time, what, task, process) in order. A task takes about 70 ms."""
+def events_of_pool(processes, load, acks_late, pause_s=(0.01, 0.03), ack_s=0.0005, silent=()):
+    """Return (time, what, task, process) in order. A task takes about 70 ms.
+
+    An acknowledgement takes `ack_s` to get to the wire. The `silent` tasks make no call.
+    """
     rng, events, arrival = random.Random(1), [], 0.0
     free = [(0.0, process) for process in range(1, processes + 1)]
     for task in range(TASKS):
         arrival += rng.expovariate(load * processes / 0.07)
         free_at, process = heapq.heappop(free)
-        started = now = max(arrival, free_at) + 0.001
+        started = now = max(arrival, free_at) + ack_s
         events.append((arrival, "delivered", task, process))
-        for _ in range(CALLS_EACH):
-            now += rng.uniform(0.01, 0.03)
+        for _ in range(0 if task in silent else CALLS_EACH):
+            now += rng.uniform(*pause_s)
             events += [(now, "called", task, process), (now + 0.002, "answered", task, process)]
             now += 0.002
-        events.append((now + 0.0005 if acks_late else started, "acknowledged", task, process))
+        events.append((now + ack_s if acks_late else started, "acknowledged", task, process))
         heapq.heappush(free, (now + 0.001, process))
     ticks = [(float(second), "tick", None, None) for second in range(1, int(now) + 1)]
     return sorted(events + ticks)
@@ -57,7 +60,7 @@ def share_linked_rightly(events):
             monitor.answered(calls[task])
         else:
             monitor.end_quiet_works()
-    return right / (TASKS * CALLS_EACH)
+    return right / sum(what == "called" for _, what, _, _ in events)
 
 
 @pytest.mark.parametrize("acks_late", [False, True])
@@ -67,3 +70,20 @@ def test_calls_go_to_their_own_tasks(processes, load, acks_late):
     share = share_linked_rightly(events_of_pool(processes, load, acks_late))
 
     assert share >= (1 if processes == 1 else 0.75 if acks_late else 0.5)
+
+
+@pytest.mark.parametrize("acks_late", [False, True])
+@pytest.mark.parametrize("processes", [2, 4])
+def test_processes_that_run_in_step_keep_their_own_tasks(processes, acks_late):
+    """Equal tasks end so close together that the second process is quiet before the first's ack."""
+    events = events_of_pool(processes, 20, acks_late, pause_s=(0.02, 0.0202), ack_s=0.003)
+
+    assert share_linked_rightly(events) >= 0.9
+
+
+@pytest.mark.parametrize("load", [0.2, 2.0])
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_task_with_no_call_does_not_shift_all_later_calls(processes, load):
+    events = events_of_pool(processes, load, acks_late=True, silent=range(10, TASKS, 20))
+
+    assert share_linked_rightly(events) >= 0.85

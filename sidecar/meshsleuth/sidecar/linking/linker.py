@@ -186,7 +186,7 @@ class Linker:
             # Django and PHP open a connection for each request.
             return session.opener, "inferred", 1.0
         if self.works.open and not (held or session.polls):
-            works = self.works.candidates(process, opens_connection=session.is_new)
+            works = self.works.candidates(process, call.started, opens_connection=session.is_new)
             likely += [work for work in works if self._makes_calls(work)] or works[: not likely]
         if not likely:
             return None, "inferred", 1.0

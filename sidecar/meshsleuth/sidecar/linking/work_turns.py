@@ -3,6 +3,11 @@
 Some consumers acknowledge a message after its calls, and Celery before them. Under a backlog the
 two look alike: calls and acknowledgements take turns. So the order is learned for each operation,
 and only from works whose first call could have been no other's.
+
+Nothing on the wire says which process of a pool has taken a message. But a process falls quiet
+just before an acknowledgement, and acknowledgements come in the order in which processes finish.
+So wherever several fit, the earliest goes with the earliest. Two processes that finish within the
+same millisecond or two may still change places, since the pool then takes them in either order.
 """
 
 from collections.abc import Mapping
@@ -10,13 +15,19 @@ from dataclasses import dataclass
 from itertools import islice
 
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
+from meshsleuth.sidecar.linking.usual_gaps import UsualGaps
 
 _WAITING_CANDIDATES, _ACTIVE_CANDIDATES = 64, 16
-_EARLY, _LATE = -2, 1
+_EARLY, _SURELY_LATE, _LATE = -2, 2, 3
 """Celery's main process acknowledges while a child starts, so a quick call may get there first.
 
-It therefore takes three late acknowledgements in a row to undo an early one.
+It therefore takes three late acknowledgements in a row to undo an early one. Once the order
+is surely late, a task that was acknowledged with no call has made none, and is not about to.
 """
+_OVERTAKEN_WITHIN_S = 0.02
+"""A judgement: an acknowledgement this long after the first call lost no race, and counts twice."""
+_FIRST_ACK_GAP_S = 0.005
+"""From a task's last call to the acknowledgement that follows, until that has been measured."""
 _HANDED_OVER_WITHIN_S = 0.05
 """A judgement: how soon after a task's last call its process usually starts the next."""
 _CONCURRENT_FOR_WORKS = 100
@@ -35,6 +46,7 @@ class WorkState:
     """At its first call."""
     process: int | None = None
     """The one that makes its calls, or is expected to."""
+    first_called_at: float = 0.0
     calls: int = 0
     open_calls: int = 0
 
@@ -52,6 +64,8 @@ class WorkTurns:
         """For each operation, from `_EARLY` to `_LATE`. Zero if the order is not known."""
         self._usual_calls: dict[str, float] = {}
         """A running mean, which holds even if some calls went to a neighbouring work."""
+        self._ack_to_first_call = UsualGaps(0)
+        self._last_call_to_ack = UsualGaps(_FIRST_ACK_GAP_S)
         self._ended = 0
         self._process_overlaps_until = self._consumer_overlaps_until = 0
         """Until this many works have ended, one process, or the consumer, runs several at once."""
@@ -76,12 +90,14 @@ class WorkTurns:
         state, delivered_at = self.open[work], work.started
         order = self._late_acks.get(work.operation, 0)
         if state.had_no_rival and not state.open_calls:
-            order = self._late_acks[work.operation] = min(_LATE, order + 1)
+            weight = 2 if now - state.first_called_at > _OVERTAKEN_WITHIN_S else 1
+            order = self._late_acks[work.operation] = min(_LATE, order + weight)
         ends = order > 0 if _is_task(work) else order > 0 or (order == 0 and state.calls > 0)
-        if ends and state.calls and state.process and not self._is_serial(None):
+        is_over = order >= _SURELY_LATE and any(other is not work for other in self._waiting)
+        if ends and (state.calls or is_over) and state.process and not self._is_serial(None):
             self._hand_over_process(work, now)
         if not state.calls:
-            ends &= not _is_task(work)
+            ends &= is_over or not _is_task(work)
             self.pass_over(work)
             self._acknowledged[work] = None
             if not ends:
@@ -99,7 +115,7 @@ class WorkTurns:
         ]
         just_now = [other for other in idle if now - other.progressed < _HANDED_OVER_WITHIN_S]
         if finished := [*filter(self._has_made_usual_calls, idle)] or just_now:
-            last = max(finished, key=_progress)
+            last = self._first_to_finish(finished, now)
             self.open[work].process = self.open[last].process
             self.pass_over(last)
 
@@ -108,14 +124,41 @@ class WorkTurns:
 
         If we had thought it busy with another work, the two were mixed up, and change places.
         """
-        last = max(islice(reversed(self._active), _ACTIVE_CANDIDATES), key=_progress, default=ended)
-        state, other = self.open[ended], self.open[last]
-        if not other.open_calls and now - last.progressed < _HANDED_OVER_WITHIN_S:
+        state = self.open[ended]
+        quiet = [
+            work
+            for work in islice(reversed(self._active), _ACTIVE_CANDIDATES)
+            if not self.open[work].open_calls and now - work.progressed < _HANDED_OVER_WITHIN_S
+        ]
+        if quiet and state.calls:
+            finished = self._first_to_finish(quiet, now)
+            other = self.open[finished]
             state.process, other.process = other.process, state.process
+            state.calls, other.calls = other.calls, state.calls
+            finished.progressed = ended.progressed
         for work in islice(self._waiting, 2 * _ACTIVE_CANDIDATES):
-            if not self.open[work].process and now - work.started > _HANDED_OVER_WITHIN_S:
+            has_waited = work is not ended and now - work.started > _HANDED_OVER_WITHIN_S
+            if has_waited and not self.open[work].process:
                 self.open[work].process = state.process
                 break
+
+    def _first_to_finish(self, quiet: list[OpenCall], now: float) -> OpenCall:
+        """Choose the work whose end has led to the acknowledgement that has just come."""
+        gaps, done = self._last_call_to_ack, [*filter(self._has_made_usual_calls, quiet)]
+        if len(done) == 1:
+            gaps.note(done[0].operation, now - done[0].progressed)
+        due = [work for work in done if gaps.is_usual(work.operation, now - work.progressed)]
+        return min(due, key=_progress) if due else max(quiet, key=_progress)
+
+    def _first_to_start(self, newest_first: list[OpenCall], now: float) -> OpenCall:
+        """Choose among acknowledged works that have made no call.
+
+        One that has been silent for too long may never call. If it took this call, all works after
+        it would get their neighbours' calls.
+        """
+        gaps = self._ack_to_first_call
+        due = (w for w in reversed(newest_first) if gaps.is_usual(w.operation, now - w.progressed))
+        return next(due, newest_first[0])
 
     def _may_be_done(self, work: OpenCall) -> bool:
         return self.open[work].tag is None and not self.open[work].open_calls
@@ -123,7 +166,9 @@ class WorkTurns:
     def _has_made_usual_calls(self, work: OpenCall) -> bool:
         return self.open[work].calls >= round(self._usual_calls.get(work.operation, 0))
 
-    def candidates(self, process: int | None, *, opens_connection: bool) -> list[OpenCall]:
+    def candidates(
+        self, process: int | None, now: float, *, opens_connection: bool
+    ) -> list[OpenCall]:
         """Return the works that may be making a call from this process, if that is known."""
         active = self._active_in(process)
         if any(self.open[work].open_calls for work in active):
@@ -131,11 +176,15 @@ class WorkTurns:
         unsettled = [work for work in active if self.open[work].tag is not None]
         if unsettled and self._is_serial(process):
             return unsettled[:1]
-        started = list(islice(reversed(self._acknowledged), _ACTIVE_CANDIDATES))
+        started = [
+            work
+            for work in islice(reversed(self._acknowledged), _ACTIVE_CANDIDATES)
+            if not (self._waiting and self._late_acks.get(work.operation, 0) >= _SURELY_LATE)
+        ]
         if (
             process
             and self._is_serial(process)
-            and (found := self._in_pool(process, active, started))
+            and (found := self._in_pool(process, active, started, now))
         ):
             return [found]
         if started and self._starts_with_ack(started[0]):
@@ -150,13 +199,9 @@ class WorkTurns:
         return [*active, *following]
 
     def _in_pool(
-        self, process: int, active: list[OpenCall], started: list[OpenCall]
+        self, process: int, active: list[OpenCall], started: list[OpenCall], now: float
     ) -> OpenCall | None:
-        """For a process that runs one work at a time.
-
-        `started` has the newest first. An older one may have been passed over, and if it took
-        this call, all works after it would get their neighbours' calls.
-        """
+        """For a process that runs one work at a time. `started` has the newest first."""
         if expected := [work for work in started if self.open[work].process == process]:
             return expected[0]
         free = [work for work in started if not self.open[work].process]
@@ -164,12 +209,13 @@ class WorkTurns:
             waiting = list(islice(self._waiting, _WAITING_CANDIDATES))
             turns = [w for own in (process, None) for w in waiting if self.open[w].process == own]
             is_late = turns and self._late_acks.get(turns[0].operation, 0) > 0
-            return free[0] if free else turns[0] if is_late else None
+            return self._first_to_start(free, now) if free else turns[0] if is_late else None
         current = active[0]
         if not self._starts_with_ack(current):
             return None
         later = [work for work in free if work.progressed > current.progressed]
-        return later[0] if later and self._has_made_usual_calls(current) else current
+        has_gone_on = later and self._has_made_usual_calls(current)
+        return self._first_to_start(later, now) if has_gone_on else current
 
     def _note_overlap(self, process: int | None) -> None:
         self._consumer_overlaps_until = self._ended + _CONCURRENT_FOR_WORKS
@@ -227,9 +273,13 @@ class WorkTurns:
 
     def _note_first_call(self, work: OpenCall, call: OpenCall) -> None:
         state = self.open[work]
+        state.first_called_at = call.started
         if state.acknowledged_at is None:
             state.had_no_rival = not (self._acknowledged or self._active_in(call.route.process))
             return
+        gaps = self._ack_to_first_call
+        if len(self._acknowledged) == 1 or state.process or not gaps.knows(work.operation):
+            gaps.note(work.operation, call.started - state.acknowledged_at)
         if _is_task(work) or not self._active:
             self._late_acks[work.operation] = _EARLY
         if not work.faults:
