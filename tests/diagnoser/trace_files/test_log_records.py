@@ -239,3 +239,14 @@ def test_a_folder_with_no_spans_says_why(tmp_path, files, message):
 
     with pytest.raises(UserError, match=message):
         read_traces(tmp_path)
+
+
+def test_a_callee_that_returns_early_explains_its_callers_errors(read):
+    spans = visits(VISITS)
+    below = [s._replace(id=5, parent=3, service="bank", took_us=9) for s in spans if s.id == 3]
+    usual = read(logs(), [*spans, *below]).tally()
+
+    ranking = diagnose_traces(read(logs(web=lambda _: [FAILED])), usual, Question())
+
+    found = [(entry.service, entry.symptom, entry.role) for entry in ranking.ranking]
+    assert found == [("quotes", "early_return", "culprit"), ("web", "log_errors", "bystander")]

@@ -5,13 +5,16 @@ the changes that come together, the deepest is the cause, if it is clear and abo
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from itertools import chain
 
 from meshsleuth.diagnoser.counts.histograms import PATH
 from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.diagnoser.ranking.episodes import Episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.wording import time_of_day
 
 LOG_SYMPTOMS = ("log_errors", "changed_logs")
 LEAST_RATIO = 4.0
@@ -28,23 +31,24 @@ class Callers:
     """Who calls an operation, at any distance."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self._direct: dict[Component, set[Component]] = defaultdict(set)
-        for profile in (evidence.profile, evidence.baseline):
-            for series, paths in profile.items():
-                for callee in (
-                    {one for path in paths for one in path} if series.kind == PATH else ()
-                ):
-                    self._add((series.service, series.operation), callee)
-        # A request that always fails has no path.
-        for edge in evidence.tally.edges():
-            callee = edge.service, edge.operation
-            if edge.caller and all(edge.caller != known for known, _ in self._direct[callee]):
-                self._add((edge.caller, None), callee)
+        self._evidence = evidence
         self._above = cache(self._all_above)
 
-    def _add(self, caller: Component, callee: Component) -> None:
-        self._direct[callee].add(caller)
-        self._direct[callee[0], None].add(caller)
+    @cached_property
+    def _direct(self) -> dict[Component, set[Component]]:
+        direct: dict[Component, set[Component]] = defaultdict(set)
+        for series, paths in chain(self._evidence.profile.items(), self._evidence.baseline.items()):
+            if series.kind == PATH:
+                for callee in chain.from_iterable(paths):
+                    direct[callee].add((series.service, series.operation))
+        # A request that always fails has no path.
+        for edge in self._evidence.tally.edges():
+            known = direct[edge.service, edge.operation]
+            if edge.caller and all(edge.caller != service for service, _ in known):
+                known.add((edge.caller, None))
+        for (service, _), known in list(direct.items()):
+            direct[service, None] |= known
+        return direct
 
     def _all_above(self, callee: Component) -> set[Component]:
         found: set[Component] = set()
@@ -68,14 +72,23 @@ def relate(finding: Finding, place: Component, callers: Callers, *, is_clear: bo
     `place` has its operation, if the lines are known to be written within that one's requests.
     """
     finding.follows_from = partial(_follows_from, finding, place, callers)
-    if is_clear:
-        # What is logged outside of requests may be about a caller that died, as a broken pipe is.
-        symptoms = (*_SIGNS, *_HARMS) if place[1] else _SIGNS
-        finding.accounts_for = partial(_accounts_for, finding, place, callers, symptoms)
+    # What is logged outside of requests may be about a caller that died, as a broken pipe is.
+    symptoms = () if not is_clear else (*_SIGNS, *_HARMS) if place[1] else _SIGNS
+    finding.accounts_for = accounting_for(finding, place, callers, symptoms)
+
+
+def accounting_for(
+    finding: Finding, place: Component, callers: Callers, symptoms: Sequence[str]
+) -> Callable[[Finding], bool]:
+    """Return its `accounts_for`, which takes in these symptoms of its callers."""
+    return partial(_accounts_for, finding, place, callers, symptoms)
 
 
 def _follows_from(finding: Finding, place: Component, callers: Callers, other: Finding) -> bool:
-    if other.role != "culprit" or other.symptom in LOG_SYMPTOMS:
+    if other.symptom in _SIGNS:
+        # Any of these may be the deepest, whichever of their detectors comes first.
+        return other.accounts_for is not None and other.accounts_for(finding)
+    if other.role != "culprit":
         return False
     if other.service == place[0]:
         return other.component[1] in (None, place[1]) or place[1] is None
@@ -96,6 +109,13 @@ def _accounts_for(
         and _is_enough(finding, other)
         and (other.symptom in _SIGNS or _began_together(finding, other))
     )
+
+
+def when(episode: Episode | None, trials_in_all: float) -> str:
+    """Say that the figures are of a part of the window, if they are."""
+    if not episode or episode.trials >= trials_in_all:
+        return ""
+    return f" between {time_of_day(episode.start_s)} and {time_of_day(episode.end_s)} UTC"
 
 
 def _is_enough(cause: Finding, effect: Finding) -> bool:

@@ -2,7 +2,8 @@
 
 A change in what users ask for looks the same, so this only ever gives hints. Three are charged:
 the operation, the last one that it called, and the one that it no longer reaches. Several
-callers that all stop after the same callee point at that callee.
+callers that all stop after the same callee point at that callee. A clear sign of either kind
+explains the errors that its callers log.
 """
 
 import math
@@ -15,8 +16,14 @@ from meshsleuth.contracts.records import Call
 from meshsleuth.diagnoser.counts.histograms import PATH, Histogram, Path, Series, calls_that
 from meshsleuth.diagnoser.counts.likelihood import rise_ratio
 from meshsleuth.diagnoser.counts.tallies import Component
+from meshsleuth.diagnoser.ranking.attribution.log_causes import (
+    LOG_SYMPTOMS,
+    Callers,
+    accounting_for,
+)
+from meshsleuth.diagnoser.ranking.episodes import latest_episode, share_of
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.finding import HINT_RATIO, Finding
+from meshsleuth.diagnoser.ranking.finding import ALARM_RATIO, HINT_RATIO, Finding
 from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
@@ -39,6 +46,7 @@ class _Sign:
     path: Path
     skipped: tuple[str, str]
     log_likelihood_ratio: float
+    usual_share: float
     figures: str
 
     def charges(self) -> Iterator[tuple[tuple[str, str], float]]:
@@ -60,8 +68,6 @@ class _Sign:
 
 def detect(evidence: Evidence) -> list[Finding]:
     question, baseline = evidence.question, evidence.baseline
-    if not question.hints:
-        return []
     signs = [
         sign
         for series, paths in evidence.profile.items()
@@ -73,13 +79,14 @@ def detect(evidence: Evidence) -> list[Finding]:
         for callee, weight in sign.charges():
             charged[question.component(*callee)][sign] = weight
     votes = {component: _votes(own) for component, own in charged.items()}
-    findings = []
+    findings, callers = [], Callers(evidence)
     for component, own in charged.items():
         clearest = next(iter(own))
         rivals = [question.component(*callee) for callee, _ in clearest.charges()]
         most_votes = max(votes[rival] for rival in rivals)
+        counts = share_of(clearest.series, clearest.path.__eq__)
         findings.append(
-            Finding(
+            finding := Finding(
                 component,
                 "early_return",
                 "hint",
@@ -87,8 +94,13 @@ def detect(evidence: Evidence) -> list[Finding]:
                 log_likelihood_ratio=clearest.log_likelihood_ratio * votes[component] / most_votes,
                 shown_by=clearest.shown_by,
                 shows_in_passes=True,
+                headline="requests end early there",
+                episode=latest_episode(evidence.slices, counts, clearest.usual_share),
+                counts=counts,
             )
         )
+        if votes[component] == most_votes and clearest.log_likelihood_ratio >= ALARM_RATIO:
+            finding.accounts_for = accounting_for(finding, component, callers, LOG_SYMPTOMS)
     return findings
 
 
@@ -119,4 +131,4 @@ def _signs(series: Series, paths: Histogram, usual: Histogram) -> Iterator[_Sign
             skipped = next(callee for callee in whole if callee not in path)
             usual_share = percent(before / usual_calls)
             figures = f"That happened in {count:,} of {calls:,} calls, where {usual_share} is usual"
-            yield _Sign(series, path, skipped, ratio, figures)
+            yield _Sign(series, path, skipped, ratio, before / usual_calls, figures)

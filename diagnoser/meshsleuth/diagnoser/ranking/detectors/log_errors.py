@@ -25,6 +25,7 @@ from meshsleuth.diagnoser.ranking.attribution.log_causes import (
     LEAST_RATIO,
     Callers,
     relate,
+    when,
 )
 from meshsleuth.diagnoser.ranking.episodes import latest_episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
@@ -43,7 +44,7 @@ _COMPARED_LETTERS = 60
 
 
 def detect(evidence: Evidence) -> list[Finding]:
-    findings, callers = [], None
+    findings, callers = [], Callers(evidence)
     baseline = evidence.baseline if evidence.history else with_calls(evidence.baseline)
     for series, recent in with_calls(evidence.profile).items():
         if series.kind != ERROR_RATES or not (usual := baseline.get(series)):
@@ -53,7 +54,6 @@ def detect(evidence: Evidence) -> list[Finding]:
             continue
         operation = _operation_that_logs(rises[0].template, series.service, evidence)
         findings.append(finding := _finding(evidence, series, usual, operation, rises))
-        callers = callers or Callers(evidence)
         is_clear = finding.log_likelihood_ratio >= CLEAR_RATIO
         relate(finding, (series.service, operation), callers, is_clear=is_clear)
     return findings
@@ -94,7 +94,8 @@ def _finding(
         "log_errors",
         "culprit" if is_gross else "hint",
         f'{service} logged the error "{facts[0].text}" {counted(hits, "time")} in '
-        f"{counted(trials, noun)}, and {before} in {counted(usual_trials, noun)} of the baseline.",
+        f"{counted(trials, noun)}{when(episode, counts(evidence.tally)[1])}, "
+        f"and {before} in {counted(usual_trials, noun)} of the baseline.",
         harm=_HARM_OF_ERROR * max(0, min(hits, trials or hits) - failed) if is_gross else 0,
         log_likelihood_ratio=clearest.log_likelihood_ratio,
         headline="it logs errors",

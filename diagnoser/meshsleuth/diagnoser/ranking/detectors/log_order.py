@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from meshsleuth.common.percentages import percent
 from meshsleuth.contracts.api.ranking import Fact
-from meshsleuth.diagnoser.baselines.log_lines import PairChange, pair_changes
+from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.baselines.log_lines import PairChange, pair_changes, requests_in
 from meshsleuth.diagnoser.counts.histograms import Histogram, Series
 from meshsleuth.diagnoser.counts.logs import LINES, REQUEST_EDGE
 from meshsleuth.diagnoser.counts.tallies import Tally
@@ -19,23 +20,25 @@ from meshsleuth.diagnoser.ranking.attribution.log_causes import (
     LEAST_RATIO,
     Callers,
     relate,
+    when,
 )
 from meshsleuth.diagnoser.ranking.episodes import latest_episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import ALARM_RATIO, Finding
+from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 _MAX_FACTS = 3
+_NEARLY_ALL = 0.9
 _GROSS_SHARE, _GROSS_LINES = 0.5, 2
 """Half of the requests lack their last lines. A deploy may well have dropped only one."""
 
 
 def detect(evidence: Evidence) -> list[Finding]:
-    findings, callers = [], None
+    findings, callers = [], Callers(evidence)
     for series, recent, usual in evidence.series_of(LINES):
         changes = pair_changes(recent, usual)
         if changes := [one for one in changes if one.log_likelihood_ratio >= LEAST_RATIO]:
             findings.append(finding := _finding(evidence, series, changes))
-            callers = callers or Callers(evidence)
             is_clear = any(c.is_novel and c.log_likelihood_ratio >= CLEAR_RATIO for c in changes)
             relate(finding, (series.service, series.operation), callers, is_clear=is_clear)
     return findings
@@ -53,20 +56,29 @@ def _finding(evidence: Evidence, series: Series, changes: Sequence[PairChange]) 
     during = evidence.during(series, episode) if episode else recent
     is_gross = clearest.log_likelihood_ratio >= ALARM_RATIO and _stops_short(changes, during, usual)
     described = {_describe(change, during, usual): change.hits for change in changes}
+
+    def shown_by(transaction: Assembled) -> list[Call]:
+        """A call does not keep its lines, so it is an example only if hardly any call is not."""
+        if not episode or hits < _NEARLY_ALL * requests:
+            return []
+        calls = (
+            transaction.calls.values()
+            if episode.start_s <= transaction.at_s <= episode.end_s
+            else ()
+        )
+        return [call for call in calls if (call.service, call.operation) == series[1:3]]
+
     return Finding(
         evidence.question.component(series.service, series.operation),
         "changed_logs",
         "culprit" if is_gross else "hint",
-        f"{name} no longer logs as usual, in {hits:,.0f} of {requests:,.0f} requests, where "
-        f"{percent(clearest.usual_share)} is usual. {next(iter(described))}",
+        f"{name} no longer logs as usual, in {hits:,.0f} of {requests:,.0f} requests"
+        f"{when(episode, requests_in(recent))}, where {percent(clearest.usual_share)} is usual. "
+        f"{next(iter(described))}",
         log_likelihood_ratio=clearest.log_likelihood_ratio,
         headline="its log lines have changed",
         facts=[Fact(kind="log", text=text, count=n) for text, n in described.items()][:_MAX_FACTS],
-        shown_by=lambda transaction: [
-            call
-            for call in transaction.calls.values()
-            if (call.service, call.operation) == (series.service, series.operation)
-        ],
+        shown_by=shown_by,
         shows_in_passes=True,
         episode=episode,
         counts=counts,
@@ -103,6 +115,8 @@ def _describe(change: PairChange, recent: Histogram, usual: Histogram) -> str:
         if not change.is_missing and before.get(line, 0) <= now.get(line, 0) / 2:
             return f'The line "{line}" is {"far commoner" if line in before else "new"}.'
     adverb = "no longer" if change.is_missing else "now"
+    if first and first == second:
+        return f'It {adverb} logs "{first}" twice in a row.'
     if first and second:
         return f'After "{first}", it {adverb} logs "{second}".'
     if first or second:
