@@ -11,6 +11,15 @@ from tests.support.stacks import DOCKER_MARKS, Stack, docker
 
 pytestmark = DOCKER_MARKS
 
+READ_PAIRS = f"""
+import json, msgspec, redis
+from meshsleuth.contracts.records import Sample
+key = {keys.PARTITION_KEYS[keys.partition_of("web")].samples("web")!r}
+stored = redis.Redis(unix_socket_path={REDIS_SOCKET!r}).zrange(key, 0, -1)
+samples = [msgspec.msgpack.decode(one, type=Sample) for one in stored]
+print(json.dumps([pair for sample in samples for pair in sample.line_pairs]))
+"""
+
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
@@ -47,6 +56,18 @@ def test_errors_are_counted_from_the_first_line_and_kept_with_their_call(stack):
         return True
 
     eventually(counted, timeout_s=20)
+
+
+def test_the_lines_of_lone_requests_are_counted_in_their_order(stack):
+    pairs = {("", "opened cart *"), ("opened cart *", "closed cart"), ("closed cart", "")}
+    (attacher,) = stack.ours("attacher")
+
+    def counted():
+        fetch(stack.port, "/cart")
+        found = json.loads(docker("exec", attacher, "python3", "-c", READ_PAIRS))
+        return {(first, second) for name, first, second, _ in found if name == "GET /cart"}
+
+    assert eventually(counted, timeout_s=20) == pairs
 
 
 def test_each_change_to_a_container_is_one_event(stack):

@@ -37,6 +37,8 @@ def texts_after(steps):
         elif action == "stop":
             history.signalled(container, "15", at_s)
             history.died(container, 0, at_s, has_listened=True)
+        elif action == "oom":
+            history.ran_out_of_memory(container, 0, at_s)
         elif action == "reload":
             history.signalled(container, "1", at_s)
         elif action in ("exit", "quit"):
@@ -60,6 +62,7 @@ def texts_after(steps):
         ("exit 1a 1, start 1a", ["exited with status 1", "was restarted"]),
         ("reload 1a, exit 1a 2", ["exited with status 2"]),
         ("exit 1a 0, start 1a, exit 1a 0", []),
+        ("oom 1a, oom 1a", ["had a process killed for lack of memory"]),
         ("quit 1a 0", ["exited with status 0"]),
         ("create 3a, create 4a, start 3a, start 4a", ["was scaled from 2 to 4 replicas"]),
         ("stop 2a, destroy 2a", ["was scaled from 2 to 1 replica"]),

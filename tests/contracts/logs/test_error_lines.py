@@ -60,6 +60,10 @@ RABBIT = "2030-01-31 12:00:00.123456+00:00 [error] <0.801.0>"
             f"{RABBIT} Channel error:\n{RABBIT} not_found: no queue 'orders'",
             "Channel error: not_found: no queue 'orders'",
         ),
+        (
+            '2030/01/31 12:00:00 [error] 7#7: *1 FastCGI sent in stderr: "PHP message: no" while a',
+            "PHP message: no",
+        ),
         ("ERROR no login at postgres://ann:hunter2@db/shop", "no login at postgres://db/shop"),
     ],
 )
@@ -78,6 +82,7 @@ def test_an_error_line_is_counted_once_and_fails_no_call(log, message):
         "INFO retrying after ERROR 5",
         "12:00:00 WARN [error] was handled",
         "Setting the level to ERROR",
+        '2030/01/31 12:00:00 [error] 7#7: *1 FastCGI sent in stderr: "nn\') AND" while reading',
         "0 errors, 0 warnings",
         'level=info msg="level=error"',
         json.dumps({"level": "info", "msg": "ERROR"}),

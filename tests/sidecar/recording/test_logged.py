@@ -73,6 +73,17 @@ def test_an_exception_with_no_id_goes_to_the_request_that_failed(spans, operatio
     assert [amendment.operation for amendment in rig.sent(Amendment)] == [operation]
 
 
+def test_requests_that_ended_in_the_same_fatal_error_each_get_its_exception():
+    rig = Rig()
+    calls = rig.serve([("/a", 1, 3, 500), ("/b", 1, 3, 500), ("/c", 1, 3, 500)])
+    calls["/b"].error = calls["/c"].error = "PHP Fatal error: Uncaught Error: no in a.php:1"
+
+    for _ in range(2):
+        rig.report(2, "Error: no", is_logged=True)
+
+    assert {one.operation for one in rig.sent(Amendment)} == {"GET /b", "GET /c"}
+
+
 def test_an_exception_waits_to_see_which_request_fails():
     rig = Rig()
     _, second = rig.begin("/a"), rig.begin("/b")

@@ -22,6 +22,8 @@ SETTLE_S = 1.5
 """A judgement: Compose takes its next step within this time."""
 _STOP_TIMEOUT_S = 120.0
 """A signal that is older than this did not cause the exit."""
+_SAME_KILL_S = 1.0
+"""Docker may report one kill many times, so memory kills tell when, and not how many."""
 _STOP_SIGNALS = {"2", "3", "9", "15", "28"}
 """nginx and php-fpm stop on SIGQUIT, and Apache on SIGWINCH. Others ask for a reload."""
 
@@ -39,6 +41,7 @@ class _Instance:
     is_running: bool
     always_restarts: bool
     signalled_s: float = 0.0
+    out_of_memory_s: float = 0.0
     has_finished: bool = False
     """It is a job, and its last run went well."""
     is_removed: bool = False
@@ -111,7 +114,9 @@ class ContainerHistory:
             instance.has_finished = True
 
     def ran_out_of_memory(self, container: str, limit_bytes: int, at_s: float) -> None:
-        if instance := self._of(container):
+        instance = self._of(container)
+        if instance and at_s - instance.out_of_memory_s >= _SAME_KILL_S:
+            instance.out_of_memory_s = at_s
             limit = f", at its limit of {limit_bytes / 2**20:.0f} MiB" if limit_bytes else ""
             text = f"had a process killed for lack of memory{limit}"
             self._ready.append(instance.event(at_s, "memory_kill", text))

@@ -23,6 +23,7 @@ _RABBITMQ = re.compile(r"\S+ \S+ \[\w+\] <\d+\.\d+\.\d+>")
 _DOTNET_CATEGORY = re.compile(r"[\w.`+]+\[\d+\]")
 _NGINX_CONTEXT = re.compile(r", (?:client|server): .*")
 _NGINX_RELAYED = re.compile(r'^FastCGI sent in stderr: "(.*?)(?:" while .*)?$')
+_PHP_MESSAGE = re.compile(r"(?:PHP message|^Primary script|^Access to|^Unable to open)\b.*")
 _MAX_PREFIX = 160
 
 
@@ -67,6 +68,9 @@ def plain_entry_at(lines: Sequence[str], at: int) -> Plain:
         message = " ".join(one[prefix.end() :].strip() for one in lines[at:end][:2])
     elif _DOTNET_CATEGORY.fullmatch(message) and end < len(lines) and lines[end][:1] == " ":
         message, end = lines[end].strip(), end + 1
+    elif relayed := _NGINX_RELAYED.match(message):
+        # nginx logs a long message in pieces, and one may begin in the middle of a value.
+        message = start[0] if (start := _PHP_MESSAGE.search(relayed[1])) else ""
     else:
-        message = _NGINX_RELAYED.sub(r"\1", _NGINX_CONTEXT.sub("", message))
+        message = _NGINX_CONTEXT.sub("", message)
     return Plain(message or None, end)

@@ -20,7 +20,7 @@ _MESSAGE_KEYS = ("message", "msg", "event", "body", "@m", "@mt", "@message")
 _CAUSE_KEYS = ("error", "err", "error.message", "err.message", "attr.error.codename")
 _TYPE_KEYS = ("error.type", "err.type", "error.kind", "exception.type", "context.exception.class")
 _STACK_KEY = re.compile(r"stack|exc_info|exception|traceback|thrown")
-_PLACE_IN_CODE = re.compile(r"([\w-]{1,100}\.\w{1,5}):(?:line )?(\d+)|'line(?:no)?': ")
+_PLACE_IN_CODE = re.compile(r"(?<![\w-])([\w-]++\.\w{1,5}):(?:line )?(\d+)|'line(?:no)?': ")
 _LOWEST_ERROR_NUMBER = 50
 """In pino and bunyan. Monolog's numbers are ten times as high, and come with a name."""
 _MAX_LINE = 2000

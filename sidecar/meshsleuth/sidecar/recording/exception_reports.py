@@ -82,7 +82,9 @@ class ExceptionReports:
             may_wait = is_undecided and not failed and self._clock() - moment < _OUTCOME_TIMEOUT_S
             if may_wait and self._retry(lambda: self._attach(report, moment)):
                 return
-            requests = failed or requests
+            # FastCGI has told each request's own error, though without its frames.
+            alike = [one for one in failed if report.reason in (one.error or "")]
+            requests = [one for one in alike if one not in self._claimed][:1] or failed or requests
         if len(requests) == 1 and not (report.is_logged and report.operation):
             self._claimed.append(requests[0])
             self._amend(requests[0], report)

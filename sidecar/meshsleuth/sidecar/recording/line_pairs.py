@@ -6,6 +6,7 @@ done once for each excerpt, from what the linker remembers anyway, and nothing f
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice, pairwise
@@ -92,8 +93,10 @@ class LinePairs:
         if len(around) >= _MAX_REQUESTS:
             return
         around.sort(key=_start_of)
-        lines = [line._replace(at_s=line.at_s + shift_s) for line in self._lines]
-        by_request, unmarked = self._by_id([one for one in lines if one.at_s >= due[0].started])
+        first_s = due[0].started - shift_s
+        lines = [Line(at + shift_s, text, id_) for at, text, id_ in self._lines if at >= first_s]
+        by_request, unmarked = self._by_id(lines)
+        times = [line.at_s for line in unmarked]
         overlapping = _overlapping(around)
         following = {first: second.started for first, second in pairwise(around)}
         for request in due:
@@ -106,9 +109,13 @@ class LinePairs:
                 continue
             # A line in the lull after it may be its own, stamped late, or nobody's.
             lull_end = min(request.ended + worst_s, following.get(request, math.inf))
-            if not any(end < line.at_s < lull_end for line in unmarked):
-                within = [line for line in unmarked if request.started <= line.at_s <= end]
-                yield request, sorted([*own, *within], key=lambda line: line.at_s)
+            last = bisect_right(times, end)
+            if bisect_left(times, lull_end) <= last:
+                within = unmarked[bisect_left(times, request.started) : last]
+                yield (
+                    request,
+                    sorted([*own, *within], key=lambda line: line.at_s) if own else within,
+                )
 
     def _by_id(self, lines: list[Line]) -> tuple[dict[OpenCall, list[Line]], list[Line]]:
         """Also return the lines that no id ties to one request."""
