@@ -129,7 +129,7 @@ def test_a_changed_field_is_blamed_for_its_callers_failures(fields, text):
 
 
 def test_a_changed_field_is_blamed_where_few_of_the_failures_were_sampled():
-    changed = [priced(("$ object",), **BAD)] + [priced(None, **BAD)] * 19
+    changed = [priced(None, **BAD)] * 19 + [priced(("$ object",), **BAD)]
 
     assert culprits(ranked(changed * 10, [priced()] * 100)) == ["prices"]
 

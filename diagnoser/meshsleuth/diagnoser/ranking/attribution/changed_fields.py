@@ -93,17 +93,20 @@ def _goes_with(
     sampled = max(len(cases), round(failures / cases[0].weight))
     if share < _MOSTLY and log_likelihood_ratio(len(cases), sampled, share) >= _NEEDED_RATIO:
         return True
-    has_changed, passes, failed_before, ran_before = False, 0, 0, 0
-    failed_since = ran_since = 0
-    for part in evidence.slices:
-        has_changed |= change.count_in(part.tally.histogram(Series(FIELDS, *callee)))[0] > 0
-        failed, ran = part.tally.starting_at(place, counted), part.tally.involving(place)
-        if not has_changed:
-            failed_before, ran_before = failed_before + failed, ran_before + ran
-        elif failed or failed_since:
-            failed_since, ran_since = failed_since + failed, ran_since + ran
-        else:
-            passes += ran
+    samples = [
+        change.count_in(part.tally.histogram(Series(FIELDS, *callee))) for part in evidence.slices
+    ]
+    runs = [
+        (p.tally.starting_at(place, counted), p.tally.involving(place)) for p in evidence.slices
+    ]
+    changed = next((n for n, (hits, _) in enumerate(samples) if hits), 0)
+    # A new sidecar reports no fields at first, so the change came after the last usual sample.
+    last_usual = max((n for n in range(changed) if samples[n][1]), default=0)
+    first_failure = next((n for n in range(last_usual, len(runs)) if runs[n][0]), last_usual)
+    (failed_before, ran_before), (_, passes), (failed_since, ran_since) = (
+        (sum(failed for failed, _ in own), sum(ran for _, ran in own))
+        for own in (runs[:last_usual], runs[changed:first_failure], runs[first_failure:])
+    )
     rate = failed_since / max(1, ran_since)
     has_coped = passes >= _HARMLESS_AFTER_PASSES and passes * rate >= _HARMLESS_AFTER_FAILURES
     failed_already = failed_before > 1 and failed_before >= _MOSTLY * rate * ran_before
