@@ -23,6 +23,7 @@ from meshsleuth.contracts.exception_reports import Report
 from meshsleuth.contracts.fleet.directory import OWN_GROUP
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.launching.messages import Status
+from meshsleuth.contracts.logs.excerpts import Excerpt
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.control.attacher_link import AttacherLink
 from meshsleuth.sidecar.control.fault_hits import FaultHits
@@ -115,7 +116,7 @@ class Sidecar:
         self._policies, linker = Policies(), Linker()
         if settings.config:
             self._apply(settings.config)
-        self._reports = ExceptionReports(linker, self._outbox, time.monotonic)
+        self._reports = ExceptionReports(linker, self._outbox, time.monotonic, self._names)
         faults = Faults(hits.claim, hits.counts, hits.report_soon)
         self._monitor = Monitor(
             settings.service,
@@ -138,7 +139,7 @@ class Sidecar:
             faults,
             jvms,
             self._heartbeats.send_now,
-            self._take_logged_exception,
+            self._take_from_log,
         )
         self._records = RecordSender(
             link, self._outbox, self._policies, self._monitor.fields, self._before_records
@@ -240,6 +241,9 @@ class Sidecar:
             jobs["container"] = self._stop_with_container
         return jobs
 
+    def _names(self) -> tuple[str, str]:
+        return self._settings.service, self._monitor.roster.name_of(self._heartbeat.instance)
+
     @property
     def _own_policy(self) -> Policy:
         return self._policies[self._settings.service]
@@ -281,9 +285,9 @@ class Sidecar:
         if self._interceptor:
             self._interceptor.redirects.follow(roster.directory)
 
-    def _take_logged_exception(self, report: Report) -> None:
+    def _take_from_log(self, message: Report | Excerpt) -> None:
         if self._own_policy.reads_logs:
-            self._reports.take(report)
+            self._reports.take(message)
 
     async def _listen(self, port: Port) -> None:
         inbound, service = port.callee is None, port.callee or self._settings.service

@@ -96,7 +96,7 @@ def test_a_logged_exception_needs_an_id_or_a_single_request(logged_s, by_trace, 
     traces = {name: call.trace for name, call in calls.items()} | {"": ""}
 
     report = Report("boom", time.time() - (6 - logged_s), traces.get(by_trace))
-    ExceptionReports(linker, outbox, lambda: 6.0).take(report)
+    ExceptionReports(linker, outbox, lambda: 6.0, lambda: ("web", "web-1")).take(report)
 
     records = (record for batch in outbox.batches(0).values() for record in batch.records)
     amended = [record.trace for record in records if isinstance(record, Amendment)]

@@ -23,7 +23,11 @@ class Rig:
         self.now, self.timers, self.linker, self.outbox = 0.0, [], Linker(), Outbox("boot")
         self.monitor = monitor_for("web", self.outbox, lambda: self.now, self.linker)
         self.reports = ExceptionReports(
-            self.linker, self.outbox, lambda: self.now, lambda _, step: self.timers.append(step)
+            self.linker,
+            self.outbox,
+            lambda: self.now,
+            lambda: ("web", "web-1"),
+            lambda _, step: self.timers.append(step),
         )
 
     def begin(self, path):

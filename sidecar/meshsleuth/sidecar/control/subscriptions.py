@@ -28,7 +28,7 @@ class Subscriptions:
     jvms: Jvms
     on_change: Callable[[], None]
     """Only a short cut: the heartbeat finds every change within a second anyway."""
-    on_logged: Callable[[Any], None]
+    on_logged: Callable[[Report | Excerpt], None]
     """Takes a `Report` or an `Excerpt`."""
 
     async def keep_listening(self) -> None:

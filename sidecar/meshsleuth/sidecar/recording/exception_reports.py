@@ -5,7 +5,6 @@ moment, or else to the one that was in flight. A task's exception names the task
 """
 
 import asyncio
-import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -37,8 +36,11 @@ class ExceptionReports:
         linker: Linker,
         outbox: Outbox,
         clock: Callable[[], float],
+        names: Callable[[], tuple[str, str]],
         later: Later = _on_the_loop,
     ) -> None:
+        """`names` gives our service and instance. An SDK may know them by other names."""
+        self._names = names
         self._linker = linker
         self._outbox = outbox
         self._clock = clock
@@ -62,10 +64,7 @@ class ExceptionReports:
         self._attach(message, message.at_s + shift_s)
 
     def _count_exported(self) -> None:
-        # A request's route has the names that the diagnoser knows us by. An SDK's may differ.
-        known = self._linker.in_flight_between(-math.inf, math.inf)
-        service, instance = (known[0].route.service, known[0].route.instance) if known else ("", "")
-        for sample in self._exported.take_samples(service, instance or None, self._clock()):
+        for sample in self._exported.take_samples(*self._names(), self._clock()):
             self._outbox.add(sample.service, sample)
         if self._exported.is_holding:
             self._later(ExportedErrors.HOLD_S, self._count_exported)

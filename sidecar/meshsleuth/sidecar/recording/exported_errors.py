@@ -55,7 +55,6 @@ class ExportedErrors:
                 # The SDK's clock is the host's, unless its time is missing or made up.
                 at_s = report.at_s if 0 <= now_s - report.at_s < _MAX_AGE_S else now_s
                 self._counts.add(grouping.exception(report.reason, report.frame), at_s)
-            service = service or report.service or ""
         return self._counts.take_samples(service, instance, now_s + 1, now - now_s)
 
     def _is_counted(self, report: Report) -> bool:

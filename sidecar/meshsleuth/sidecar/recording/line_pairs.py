@@ -55,7 +55,7 @@ class LinePairs:
             own = [(request.operation, *pair) for pair in pairwise(templates)]
             if len(pairs) + len(set(own).difference(pairs)) > MAX_PAIRS_PER_S:
                 break
-            pairs.update(own)
+            pairs.update(set(own))
         # A service that has logged nothing within a request has no usual lines.
         if not (request and pairs and self._templates):
             return None
