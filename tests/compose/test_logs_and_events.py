@@ -12,12 +12,12 @@ from tests.support.stacks import DOCKER_MARKS, Stack, docker
 pytestmark = DOCKER_MARKS
 
 READ_PAIRS = f"""
-import json, msgspec, redis
-from meshsleuth.contracts.records import Sample
-key = {keys.PARTITION_KEYS[keys.partition_of("web")].samples("web")!r}
-stored = redis.Redis(unix_socket_path={REDIS_SOCKET!r}).zrange(key, 0, -1)
-samples = [msgspec.msgpack.decode(one, type=Sample) for one in stored]
-print(json.dumps([pair for sample in samples for pair in sample.line_pairs]))
+import asyncio, json, time
+from meshsleuth.contracts.redis import store
+from meshsleuth.diagnoser.storage.windows import read_window
+now_s = time.time()
+window = asyncio.run(read_window(store.connect("unix://{REDIS_SOCKET}"), now_s - 600, now_s, now_s))
+print(json.dumps(list(window.tally.histogram(("lines", "web", "GET /cart", None)))))
 """
 
 
@@ -65,7 +65,7 @@ def test_the_lines_of_lone_requests_are_counted_in_their_order(stack):
     def counted():
         fetch(stack.port, "/cart")
         found = json.loads(docker("exec", attacher, "python3", "-c", READ_PAIRS))
-        return {(first, second) for name, first, second, _ in found if name == "GET /cart"}
+        return set(map(tuple, found))
 
     assert eventually(counted, timeout_s=20) == pairs
 

@@ -164,7 +164,7 @@ def test_killed_workers_are_named_with_the_failures_that_they_cause():
     (entry,) = ranked([CALM] * 5 + [Second([page(), dropped])] * 5, USUAL, kills).ranking
 
     assert (entry.operation, entry.explains) == ("GET /b", 5)
-    assert entry.why.startswith(f"web {text} (3 times).")
+    assert entry.why.startswith(f"web {text}, again and again for 4 s.")
     assert texts(entry, "error") == ["closed without a response"]
 
 

@@ -194,8 +194,10 @@ class Partition:
             if not isinstance(record, _UNTIMED):
                 record.at_s += shift_s
             if isinstance(record, Sample):
-                self._samples.append(record)
                 self._assembler.note_sample(record)
+                # What was logged is in the counts now, and only metrics are kept as they came.
+                if record.span_s or record.resources or record.totals:
+                    self._samples.append(msgspec.structs.replace(record, errors=[], line_pairs=[]))
             else:
                 self._assembler.add(record, self._clock_s)
         return batch.boot

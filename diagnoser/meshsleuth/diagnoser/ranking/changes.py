@@ -47,6 +47,6 @@ def _fact(alike: list[Event], since_s: float, start: str) -> Fact:
         when = f"at the time of {start}" if start != "this began" else "as this began"
     else:
         when = f"{in_words(since_s - event.at_s)} before {start}"
-    repeats = len(alike) if len(alike) > 1 and event.kind not in ("deployed", "scaled") else None
+    repeats = len(alike) if len(alike) > 1 and event.kind in ("restarted", "exited") else None
     subject = event.service if is_of_service else event.instance
     return Fact(kind="event", text=f"{subject} {event.text} {when}", count=repeats)

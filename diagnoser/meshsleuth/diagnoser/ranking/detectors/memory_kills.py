@@ -10,7 +10,7 @@ from meshsleuth.contracts.fleet.events import Event
 from meshsleuth.diagnoser.ranking.episodes import Episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import Finding
-from meshsleuth.diagnoser.ranking.wording import counted
+from meshsleuth.diagnoser.ranking.wording import in_words
 
 _OVER_AFTER_S = 15
 
@@ -26,11 +26,13 @@ def detect(evidence: Evidence) -> list[Finding]:
 def _finding(service: str, kills: list[Event], end_s: float) -> Finding:
     last = kills[-1]
     has_ended = end_s - last.at_s > _OVER_AFTER_S
+    # The engine does not say how many processes an event stands for.
+    again = f", again and again for {in_words(last.at_s - kills[0].at_s)}" if kills[1:] else ""
     return Finding(
         (service, None),
         "failures",
         "culprit",
-        f"{service} {last.text} ({counted(len(kills), 'time')}).",
+        f"{service} {last.text}{again}.",
         harm=len(kills),
         headline="it runs out of memory",
         episode=Episode(kills[0].at_s // 1, last.at_s, len(kills), len(kills), has_ended),
