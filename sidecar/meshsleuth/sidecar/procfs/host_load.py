@@ -9,6 +9,7 @@ the length of a core's queue on a saturated one.
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 _MAX_BYTES = 120 * 1024
@@ -87,8 +88,10 @@ def _busy_share(before: Ticks, after: Ticks) -> float:
 
 
 def _read(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, _MAX_BYTES)
-    finally:
-        os.close(descriptor)
+    return os.pread(_descriptor_of(path), _MAX_BYTES, 0)
+
+
+@cache
+def _descriptor_of(path: str) -> int:
+    """It stays open, since opening it each second would show in an idle sidecar's cost."""
+    return os.open(path, os.O_RDONLY)
