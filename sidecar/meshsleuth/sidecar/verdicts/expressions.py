@@ -106,7 +106,8 @@ def _found_at(path: _Path, scope: View) -> str:
     """Describe the end of the path, or else the place where it breaks off."""
     value: Any = scope
     for taken, step in enumerate(path):
-        if not isinstance(value, dict if isinstance(step, str) else list):
+        can_go_on = isinstance(value, dict if isinstance(step, str) else list)
+        if not can_go_on:
             return f"{_spelled(path[:taken])} is {type_of(value)}"
         try:
             value = value[step]

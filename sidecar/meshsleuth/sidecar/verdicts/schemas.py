@@ -31,15 +31,17 @@ class Schema:
         # With an empty registry, a `$ref` is never fetched over the network.
         self._validator = validator_for(schema)(schema, registry=Registry())
 
-    def problem_in(self, body: object) -> str | None:
+    def problem_in(self, body: Any) -> str | None:
         from jsonschema.exceptions import best_match
 
         try:
             first = next(self._validator.iter_errors(body), None)
         except Exception:  # A reference that leads nowhere, or a body nested too deeply.
             raise CannotRunError from None
+        if first is None:
+            return None
         # Of the branches of an `anyOf`, this takes the one that came nearest to fitting.
-        return first and f"the body breaks the schema: {_described(best_match([first]))}"
+        return f"the body breaks the schema: {_described(best_match([first]))}"
 
 
 def _described(error: ValidationError) -> str:
