@@ -134,6 +134,15 @@ def test_a_changed_field_is_blamed_where_few_of_the_failures_were_sampled():
     assert culprits(ranked(changed * 10, [priced()] * 100)) == ["prices"]
 
 
+def test_a_field_that_a_minority_of_responses_lack_is_blamed_from_a_small_sample():
+    sampled = [priced(), priced(), priced(("$ object",), **BAD)]
+    others = [priced(None), priced(None), priced(None, **BAD)] * 2
+
+    first = ranked((sampled + others) * 9, [priced()] * 100).ranking[0]
+
+    assert (first.service, first.explains) == ("prices", 27)
+
+
 def test_a_changed_field_that_harms_nobody_is_a_hint_and_takes_no_later_blame():
     harmless = [priced(PRICE[:2])] * 100
 
@@ -318,3 +327,30 @@ def test_a_caller_is_not_slow_for_the_time_of_a_callee_whose_span_is_lost():
     assert culprits(
         ranked([run(300)] * 30, [tree("gateway", tree("orders", tree("db")))] * 50)
     ) == ["db"]
+
+
+def test_wrong_state_is_blamed_on_the_operation_that_has_stopped_writing_it():
+    def sale(*calls, **answer):
+        return tree("orders", tree("quotes"), *calls, operation="POST /sell", **answer)
+
+    def balance(**verdict):
+        return tree("market", tree("accounts"), **verdict)
+
+    usual = [sale(tree("accounts", operation="POST /wallet")), balance()] * 30
+    wrong = balance(phase="content")
+
+    assert culprits(ranked([sale(), wrong] * 10, usual)) == ["orders"]
+    assert "orders" not in culprits(ranked([sale(status=409), wrong] * 4, usual))
+
+
+def test_wrong_values_that_show_in_two_services_are_put_down_to_the_one_that_feeds_the_other():
+    def page(size=40, **verdict):
+        return tree("web", tree("quotes", response_bytes=size), **verdict)
+
+    def order(size=40, **verdict):
+        below = tree("quotes", response_bytes=40), tree("orders", response_bytes=size)
+        return tree("web", *below, operation="POST /buy", **verdict)
+
+    runs = [page(4, phase="content"), order(9, phase="content")] * 5
+
+    assert culprits(ranked(runs, [page(), order()] * 50)) == ["quotes"]

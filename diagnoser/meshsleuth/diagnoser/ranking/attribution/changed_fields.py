@@ -6,7 +6,7 @@ they have it far more often than the callee's other responses do, or they began 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from meshsleuth.contracts.api.ranking import Fact
 from meshsleuth.contracts.records import Call
@@ -37,19 +37,38 @@ def by_changed_field(cases: Sequence[SampledFailure], evidence: Evidence) -> Ite
     }
 
     @lru_cache(maxsize=1024)
-    def changes_in(callee: Operation, fields: tuple[str, ...] | None) -> list[FieldChange]:
-        series = Series(FIELDS, *callee)
-        if fields is not None:
-            return field_changes(Counter(fields), evidence.baseline[series])
-        # This response was not in the sample, so it is taken to be like most that were.
+    def changes_in(callee: Operation, fields: tuple[str, ...]) -> list[FieldChange]:
+        return field_changes(Counter(fields), evidence.baseline[Series(FIELDS, *callee)])
+
+    suspects = {
+        case: [call for call in _suppliers(case) if operation_of(call) in in_window]
+        for case in (cases if in_window else ())
+    }
+    sampled: dict[tuple[Operation, Operation], list[list[FieldChange]]] = defaultdict(list)
+    for case, calls in suspects.items():
+        for call in calls:
+            if call.fields is not None:
+                callee = operation_of(call)
+                sampled[case.place, callee].append(changes_in(callee, call.fields))
+
+    @cache
+    def presumed(place: Operation, callee: Operation) -> list[FieldChange]:
+        """A response that was not sampled is taken to be like most of those that were."""
+        if alike := sampled.get((place, callee)):
+            changed = list(filter(None, alike))
+            return changed[0] if len(changed) >= _MOSTLY * len(alike) else []
         return [one for one in in_window[callee] if _share(one, callee, evidence) >= _MOSTLY]
 
     accused: dict[tuple[Operation, Operation], list[tuple[SampledFailure, FieldChange]]]
     accused = defaultdict(list)
-    for case in cases if in_window else ():
-        for call in _suppliers(case):
-            callee = operation_of(call)
-            if callee in in_window and (changes := changes_in(callee, call.fields)):
+    for case, calls in suspects.items():
+        for call in calls:
+            callee, fields = operation_of(call), call.fields
+            if (
+                changes := presumed(case.place, callee)
+                if fields is None
+                else changes_in(callee, fields)
+            ):
                 accused[case.place, callee].append((case, changes[0]))
                 break
     for (place, callee), found in accused.items():

@@ -13,6 +13,7 @@ from meshsleuth.contracts.records import Call
 from meshsleuth.diagnoser.counts.tallies import Component, Tally
 from meshsleuth.diagnoser.ranking.attribution.absorbed_failures import by_absorbed_failure
 from meshsleuth.diagnoser.ranking.attribution.changed_fields import by_changed_field
+from meshsleuth.diagnoser.ranking.attribution.common_source import with_common_sources
 from meshsleuth.diagnoser.ranking.attribution.correlated_callees import by_correlated_callee
 from meshsleuth.diagnoser.ranking.attribution.guessed_links import (
     by_unlikely_guess,
@@ -28,6 +29,7 @@ from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
     weight_of,
 )
 from meshsleuth.diagnoser.ranking.attribution.sentences import describe_account, describe_bystander
+from meshsleuth.diagnoser.ranking.attribution.skipped_writes import by_skipped_write
 from meshsleuth.diagnoser.ranking.attribution.unusual_sizes import by_unusual_size
 from meshsleuth.diagnoser.ranking.attribution.usual_failures import discount_the_usual
 from meshsleuth.diagnoser.ranking.episodes import Episode, latest_episode
@@ -52,16 +54,20 @@ def detect(evidence: Evidence) -> list[Finding]:
         lambda left: by_changed_field(left, evidence),
         lambda left: by_unusual_size(left, window, baseline),
         lambda left: by_refusal(left, window, baseline),
+        lambda left: by_skipped_write(left, evidence),
         lambda left: by_correlated_callee(left, evidence.tally),
     ]
-    ledger = Ledger(evidence, all_cases)
+    claims = []
     for rule in rules:
         for claim in list(rule(left)):
             if claim.symptom == "wrong_value" and rests_on_guesses(claim.cases, claim.suspects[0]):
                 continue
-            ledger.follow(claim)
+            claims.append(claim)
             settled = set(claim.cases)
             left = [case for case in left if case not in settled]
+    ledger = Ledger(evidence, all_cases)
+    for claim in with_common_sources(claims):
+        ledger.follow(claim)
     for claim in by_absorbed_failure(cases, evidence.failed):
         # The absorbed failure is still one, though it did not reach the entry call.
         ledger.follow(claim, clears_origin="masked" not in question.counted)
