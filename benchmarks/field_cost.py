@@ -1,7 +1,8 @@
 """What it costs a sidecar to learn the fields of JSON responses, at full load and at low rates.
 
 Two sidecars differ only in `learn_fields`, and take turns. No diagnoser runs, so that their
-records can be counted, and nothing else wants the processor.
+records can be counted, and nothing else wants the processor. With `--map`, the response also
+holds a map, whose keys have to be folded.
 """
 
 import json
@@ -9,6 +10,7 @@ import operator
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -41,7 +43,8 @@ ORDER = {
     "items": [ITEM] * 7,
     "totals": {"net": 87.5, "tax": 17.5, "currency": "GBP"},
 }
-BODY = json.dumps(ORDER).encode()
+STOCK = {"stock": {f"2030-01-{day:02}": day for day in range(1, 6)}}
+BODY = json.dumps(ORDER | STOCK if "--map" in sys.argv else ORDER).encode()
 
 type Drive = Callable[[dict[str, int]], dict[str, int]]
 """Takes each sidecar's port, and returns how many requests each got."""

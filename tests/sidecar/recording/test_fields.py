@@ -227,7 +227,7 @@ def sampled_at(times_s, operations=1):
     "times_s",
     [
         pytest.param([n / 25 for n in range(100)], id="100-calls-in-4-s"),
-        pytest.param([3 * (n // 300) for n in range(3000)], id="bursts"),
+        pytest.param([8 * (n // 300) for n in range(3000)], id="bursts"),
     ],
 )
 def test_modest_traffic_is_sampled_whole(times_s):
@@ -235,12 +235,12 @@ def test_modest_traffic_is_sampled_whole(times_s):
 
 
 @pytest.mark.parametrize(
-    ("operations", "rate"), [(1, field_sampler.OPERATION_RATE), (10, field_sampler.SIDECAR_RATE)]
+    ("operations", "rate"), [(1, field_sampler.OPERATION_RATE), (20, field_sampler.SIDECAR_RATE)]
 )
 def test_heavy_traffic_is_sampled_evenly(operations, rate):
-    times_s = sampled_at([n / 2000 for n in range(10_000)], operations)
+    times_s = sampled_at([n / 2000 for n in range(20_000)], operations)
 
-    for start_s in (4, 4.5):
+    for start_s in (9, 9.5):
         count = sum(start_s <= at_s < start_s + 0.5 for at_s in times_s)
         assert count == pytest.approx(rate / 2, rel=0.1)
 

@@ -19,9 +19,9 @@ from meshsleuth.sidecar.calls.messages import MAX_BODY_BYTES, Message, content_o
 from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.recording.fields.response_fields import ResponseFields
 
-OPERATION_RATE, SIDECAR_RATE = 100.0, 500.0
+OPERATION_RATE, SIDECAR_RATE = 40.0, 500.0
 """Tokens a second. The operations that are in use share the second figure equally."""
-_BURST_S, _SMALLEST_BURST = 5.0, 100.0
+_BURST_S, _SMALLEST_BURST = 12.5, 100.0
 _BYTES_PER_TOKEN = 8 * 1024
 """A response costs one token, and one more for each so many bytes."""
 _MAX_COLLECTING = 64
