@@ -8,6 +8,8 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -107,6 +109,21 @@ def kill_the_attacher_during_a_pause(stack, container):
     assert is_paused(container)
 
 
+@contextmanager
+def claims_on(url):
+    """Fill the list, when the block ends, with how many containers' labels have named the URL."""
+    wanted = f"--filter=label=meshsleuth.url={url}"
+    command = ["docker", "events", f"--since={time.time()}", "--format={{.Action}}", wanted]
+    counts = [len(docker("ps", "-aq", wanted).split())]
+    with subprocess.Popen([*command, "--filter=type=container"], stdout=subprocess.PIPE) as events:
+        try:
+            yield counts
+        finally:
+            events.terminate()
+        for action in events.stdout:
+            counts.append(counts[-1] + {b"create": 1, b"destroy": -1}.get(action.strip(), 0))
+
+
 def test_attach_takes_over_with_the_data_and_the_flags(release, stack):
     stack.write("checks.yaml", "checks: [{service: web, status: 418}]")
     flags = ["--only=web", "--only=booting", "--config=checks.yaml", "--expose"]
@@ -117,9 +134,11 @@ def test_attach_takes_over_with_the_data_and_the_flags(release, stack):
     assert len(stack.ours("sidecar")) == 2
     kill_the_attacher_during_a_pause(stack, booting)
 
-    assert stack.watch("attach")["url"] == old.url
+    with claims_on(old.url) as claims:
+        assert stack.watch("attach")["url"] == old.url
 
-    assert stack.ours("sidecar") + stack.ours("warden") == []
+    assert max(claims) > min(claims) > 0, "for a moment, another project could have taken the port"
+    assert stack.ours("sidecar") + stack.ours("warden") + stack.ours("reservation") == []
     assert not is_paused(booting)
     assert started_at(web) == started
     assert stack.sidecar_counts() == {"web": 1, "booting": 1, "left-out": 0}

@@ -118,7 +118,8 @@ class Attachment:
         parts = self._parts(plane.project)
         rollout = Rollout(self._api, plane, parts, flags, ports)
         versions = {container["Labels"].get(names.IMAGE) for container in plane.containers()}
-        with self._undone_on_failure(plane, is_first=versions != {parts.image_id}):
+        is_first = versions != {parts.image_id}
+        with self._undone_on_failure(plane, is_first=is_first), rollout.keeping_port():
             if versions - {parts.image_id}:
                 self._report("Replacing another version of meshsleuth. What it recorded stays.")
                 self._remove(plane)
