@@ -118,10 +118,9 @@ def read_trace_file(path: Path, progress: Progress, leave_out: Collection[Path] 
     except OverflowError as error:
         raise UserError(f"{path} has {error}. Export a shorter stretch of time.") from None
     if not found.spans:
-        raise UserError(
-            f"{path} has log records but no spans, and a ranking needs both. Put the files of "
-            "traces and of logs in one folder, and give that folder."
-        )
+        # The spans may be in what was left out.
+        advice = " ".join(found.warnings) or "Give a folder that has the files of both."
+        raise UserError(f"{path} has log records but no spans, and a ranking needs both. {advice}")
     return found
 
 
