@@ -35,7 +35,7 @@ def assert_problem(reply, status, words):
     [
         ("ranking?window=5", 400, "window: '5' is not a duration"),
         ("ranking?window=0s", 400, "window: should be longer"),
-        ("ranking?by=pod", 400, "by: should be 'operation' or 'service'"),
+        ("ranking?by=pod", 400, "by: should be 'operation', 'service' or 'instance'"),
         ("ranking?methd=ochiai", 400, "Did you mean 'method'"),
         ("ranking?start=yesterday", 400, "start: should be an RFC 3339 time"),
         ("ranking?start=2030-01-02T00:00:00Z&end=2030-01-01T00:00:00Z", 400, "start: should be"),

@@ -45,7 +45,7 @@ def with_one_for_each_cause(
             )
     for effect in merged:
         if effect.follows_from and effect not in settled:
-            causes = (one for one in merged if one not in settled and one.role == "culprit")
+            causes = (one for one in merged if one not in settled and one.role != "bystander")
             if found_causes := sorted(filter(effect.follows_from, causes), key=_strength):
                 take(found_causes[0], [effect])
     return [finding for finding in merged if finding not in vanished]

@@ -108,7 +108,8 @@ def _finding(
         cause="backlog",
         # A consumer that waits for a slow or broken callee falls behind through no fault of its own.
         follows_from=lambda other: (
-            other.is_about_waiting
+            other.role == "culprit"
+            and other.is_about_waiting
             and growth.consumed > 0
             and any(e.caller == consumer[0] and e.service == other.service for e in evidence.tally.edges())
         ),

@@ -56,6 +56,7 @@ def _finding(service: str, queues: Sequence[Series], spell: Episode, evidence: E
         # Workers that wait for a slow callee are busy through no fault of their own.
         follows_from=lambda other: (
             other.service in callees - {service}
+            and other.role == "culprit"
             and other.is_about_waiting
             and (other.is_unanswered or other.added_ms >= max(held_ms, _LEAST_HOLD_MS))
         ),
