@@ -354,3 +354,18 @@ def test_wrong_values_that_show_in_two_services_are_put_down_to_the_one_that_fee
     runs = [page(4, phase="content"), order(9, phase="content")] * 5
 
     assert culprits(ranked(runs, [page(), order()] * 50)) == ["quotes"]
+
+
+def test_a_caller_that_passes_a_wrong_value_on_has_not_coped_with_it():
+    run = tree("web", tree("trading", tree("orders", phase="content")), phase="content")
+
+    assert culprits(ranked([run] * 6)) == ["orders"]
+
+
+def test_a_caller_that_trips_over_a_convicted_callees_answers_is_no_second_culprit():
+    def run(size=40, **verdict):
+        return tree("web", tree("rates", response_bytes=size), **verdict)
+
+    runs = [run(4, phase="content"), run(**BAD)] * 5
+
+    assert culprits(ranked(runs, [run()] * 50)) == ["rates"]

@@ -15,7 +15,7 @@ from meshsleuth.diagnoser.ranking.attribution.sampled_failures import (
 )
 from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
-from meshsleuth.diagnoser.transactions.origins import origins_of
+from meshsleuth.diagnoser.transactions.origins import cause_of, origins_of
 
 _LEAST_ABSORBED = 3
 """A judgement: once or twice may be a wrong link."""
@@ -57,7 +57,8 @@ def _absorbed_edges(sample: Sequence[Assembled]) -> set[_Edge]:
         for parent in transaction.calls.values():
             below = transaction.children.get(parent.id, ())
             # One that passed on another go was needed all the same.
-            passed = {operation_of(call) for call in below if not call.phase}
+            # And a caller that cannot see a failed check has only passed a wrong value on.
+            passed = {operation_of(c) for c in below if not c.phase or cause_of(c) == "content"}
             for callee in {operation_of(call) for call in below} - passed:
                 failures[operation_of(parent), callee] += 1
                 absorbed[operation_of(parent), callee] += not parent.phase

@@ -66,7 +66,7 @@ def detect(evidence: Evidence) -> list[Finding]:
             settled = set(claim.cases)
             left = [case for case in left if case not in settled]
     ledger = Ledger(evidence, all_cases)
-    for claim in with_common_sources(claims):
+    for claim in with_common_sources(claims, left):
         ledger.follow(claim)
     for claim in by_absorbed_failure(cases, evidence.failed):
         # The absorbed failure is still one, though it did not reach the entry call.
