@@ -168,6 +168,32 @@ def test_killed_workers_are_named_with_the_failures_that_they_cause():
     assert texts(entry, "error") == ["closed without a response"]
 
 
+def test_a_caller_that_hangs_while_its_callee_is_down_is_a_bystander():
+    stop = Event(START_S + 5, "exited", "db", "db-1", "exited with status 0")
+    gone = tree("db", phase="no_response", reason="its container exited with status 0")
+    down = [
+        Second(
+            [
+                tree("web", gone, phase="exception"),
+                *[tree("web", operation="GET /a", own_ms=10_000)] * 4,
+            ]
+        )
+    ]
+
+    ranking = ranked([CALM] * 5 + down * 9, USUAL, [stop])
+
+    assert rows(ranking) == [("db", "GET /", "failures")]
+    assert ranking.ranking[0].why.startswith("db-1 exited with status 0.")
+
+
+def test_an_exit_that_nobody_notices_takes_no_blame():
+    stop = Event(START_S + 5, "exited", "db", "db-2", "exited with status 0")
+
+    ranking = ranked([CALM] * 5 + [Second([page(own_ms=2000)] * 5)] * 9, USUAL, [stop])
+
+    assert rows(ranking) == [("web", "GET /a", "slow")]
+
+
 def messages(published, consumed):
     works = [tree("worker", operation="task mail", caller="mq")] * consumed
     return Second([*USUAL, *works], [sample("mq", {"celery": (published, consumed)})])

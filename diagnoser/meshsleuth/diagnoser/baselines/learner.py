@@ -81,6 +81,8 @@ class Learner:
             self._harmless_since_s.clear()
         changed, recent = {}, log_lines.with_calls(recent)
         for series, values in recent.items():
+            if failures and series.kind == LINES and series not in baseline:
+                continue  # Many a service logs only when a request fails.
             if series.kind in _TESTS:
                 learned = self._try(series, baseline, recent, at_s)
             elif failures or series.kind in (WORKLOAD, *SATURATION_KINDS):

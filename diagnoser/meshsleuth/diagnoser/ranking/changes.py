@@ -48,5 +48,6 @@ def _fact(alike: list[Event], since_s: float, start: str) -> Fact:
     else:
         when = f"{in_words(since_s - event.at_s)} before {start}"
     repeats = len(alike) if len(alike) > 1 and event.kind in ("restarted", "exited") else None
+    comma = "," if "," in event.text else ""
     subject = event.service if is_of_service else event.instance
-    return Fact(kind="event", text=f"{subject} {event.text} {when}", count=repeats)
+    return Fact(kind="event", text=f"{subject} {event.text}{comma} {when}", count=repeats)

@@ -2,7 +2,7 @@
 
 1. Findings of one service that name the same cause are merged.
 2. A finding takes over its effects. Those in its own service vanish into it, and those in other
-   services stay as bystanders, unless they were mere hints.
+   services stay as bystanders, unless they did no harm.
 3. Of a component's findings that are left, the strongest leads, and tells of the others.
 """
 
@@ -123,33 +123,36 @@ def _take_over(cause: Finding, effects: Sequence[Finding]) -> list[Finding]:
             cause.harm += effect.harm if effect.role == "culprit" else 0
             effect.role, effect.why = "hint", f"{effect.why} The host's lack of CPU explains that."
         return []
-    hints = [effect for effect in effects if effect.role == "hint" and not effect.failures]
-    for hint in hints:
-        cause.log_likelihood_ratio = max(cause.log_likelihood_ratio, hint.log_likelihood_ratio)
-        if hint.service == cause.service:
-            _absorb(cause, hint)
-    effects = [effect for effect in effects if effect not in hints]
-    if "culprit" not in (cause.role, *(effect.role for effect in effects)):
-        return hints
-    cause.role = "culprit"
+    if any(effect.role == "culprit" for effect in effects):
+        cause.role = "culprit"
     own = [effect for effect in effects if effect.service == cause.service]
+    if cause.role == "culprit" and own and cause.component[1] is None:
+        cause.component = own[0].component
+    # A reaction that does no harm of its own, such as an error line, is not worth a row.
+    slight = [one for one in effects if not one.failures and (one.role == "hint" or one.harm < 1)]
+    for effect in slight:
+        cause.log_likelihood_ratio = max(cause.log_likelihood_ratio, effect.log_likelihood_ratio)
+        if cause.role == "culprit":
+            effect.facts = []
+        if effect.service == cause.service:
+            _absorb(cause, effect)
+    if cause.role != "culprit":
+        return slight
+    own = [effect for effect in own if effect not in slight]
     if own and own[0].role == "culprit":
-        if cause.component[1] is None:
-            cause.component = own[0].component
         cause.why += f" {own[0].why}"
-    for effect in own:
-        _absorb(cause, effect)
-    for effect in effects:
-        if effect.service != cause.service:
-            cause.harm += effect.harm
-            cause.explains += effect.explains
-            if effect.role == "culprit":
-                effect.role, effect.explains = "bystander", 0
-                effect.why += f" The cause is {name_of(cause.component)}."
-    # A slow link's two ends were a group only while nothing told them apart.
-    for effect in effects:
+    for effect in (effect for effect in effects if effect not in slight):
+        if effect.service == cause.service:
+            _absorb(cause, effect)
+            continue
+        cause.harm += effect.harm
+        cause.explains += effect.explains
+        # A slow link's two ends were a group only while nothing told them apart.
         effect.group = ()
-    return [*hints, *own]
+        if effect.role == "culprit":
+            effect.role, effect.explains = "bystander", 0
+            effect.why += f" The cause is {name_of(cause.component)}."
+    return [*slight, *own]
 
 
 def _absorb(leader: Finding, other: Finding) -> None:
@@ -157,6 +160,7 @@ def _absorb(leader: Finding, other: Finding) -> None:
     leader.failures += other.failures
     leader.explains += other.explains
     leader.added_ms = max(leader.added_ms, other.added_ms)
+    leader.is_unanswered |= other.is_unanswered
     leader.facts += other.facts
     leader.shows_in_passes |= other.shows_in_passes
     leader.shown_by = _AnyOf(leader.shown_by, other.shown_by)

@@ -66,7 +66,8 @@ def _said_by(call: Call, suspect: str) -> Iterator[tuple[FactKind, str]]:
 
 def _logged(finding: Finding, known: Sequence[Fact], evidence: Evidence) -> Iterator[Fact]:
     """Give the service's new errors of that time, though no request is known to have met them."""
-    if finding.role != "culprit" or not (episode := finding.episode):
+    is_explained = any(fact.kind in ("response", "calls") for fact in finding.facts)
+    if finding.role != "culprit" or is_explained or not (episode := finding.episode):
         return
     # An exception is logged before its request has ended.
     around = episode._replace(start_s=episode.start_s - 2, end_s=episode.end_s + 1)

@@ -24,6 +24,7 @@ _FUNCTIONS = (
     "meshsleuth.diagnoser.ranking.detectors.locks:detect",
     "meshsleuth.diagnoser.ranking.detectors.backlogs:detect",
     "meshsleuth.diagnoser.ranking.detectors.throttling:detect",
+    "meshsleuth.diagnoser.ranking.detectors.outages:detect",
     "meshsleuth.diagnoser.ranking.detectors.memory_kills:detect",
 )
 """A finding takes over its effects in this order, so the deeper causes come last."""
