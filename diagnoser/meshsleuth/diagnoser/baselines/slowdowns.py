@@ -125,7 +125,9 @@ def slow_episode(
     )
     # The best of many stretches needs more evidence than one that was named beforehand.
     is_clear = found and found.alarming and found.log_likelihood_ratio >= _ALARM_RATIO_OF_A_MINORITY
-    return (found, (best[0].start_s, best[-1].end_s)) if found and is_clear else None
+    if found and is_clear and found.usual_share <= _THRESHOLDS[0][2]:
+        return found, (best[0].start_s, best[-1].end_s)
+    return None
 
 
 def _limit(usual_ms: float, margin_ms: float, factor: float) -> int:

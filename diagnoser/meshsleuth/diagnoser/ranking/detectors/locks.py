@@ -28,6 +28,7 @@ _SHORTEST_MS, _TIMES_USUAL, _TIMES_SLOWEST = 3000, 10, 2
 """As for calls that are still open."""
 _LONG_S, _SEVERAL = 5, 3
 """One call alone must wait this long. Several may be stuck while other calls are answered."""
+_MISSED_ANSWERS = 5
 _TOGETHER_S = 3
 """Calls that waited for one lock end within this. A longer flow of slow calls is a slowdown."""
 
@@ -92,6 +93,9 @@ def _is_a_stall(release: _Release, series: Series, limit: int, slices: Sequence[
     # The first second of the wait still has the calls that came before the lock.
     meanwhile = (p for p in slices if release.start_s + 1 < p.start_s < release.first.start_s)
     is_silent = release.start_s < release.first.start_s and not answered(meanwhile)
+    # An operation that is seldom called is silent for as long anyway.
+    other_s = max(1.0, slices[-1].end_s - slices[0].start_s - release.longest_s)
+    is_silent &= answered(slices) / other_s * release.longest_s >= _MISSED_ANSWERS
     return calls >= _SEVERAL or (is_silent and (calls > 1 or release.longest_s >= _LONG_S))
 
 
