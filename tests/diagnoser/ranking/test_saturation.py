@@ -215,6 +215,9 @@ def test_a_stopped_worker_is_blamed_for_the_messages_that_pile_up():
         pytest.param([messages(3, 0)] * 20, id="nobody-ever-reads-it"),
         pytest.param([messages(200, 5)] + [messages(1, 5)] * 10, id="a-burst-is-worked-off"),
         pytest.param(([messages(9, 0)] * 3 + [messages(9, 36)]) * 5, id="fetched-in-batches"),
+        pytest.param(
+            [messages(3, 0)] * 29 + [messages(3, 90)] + [messages(3, 0)] * 25, id="a-timer"
+        ),
     ],
 )
 def test_a_queue_that_is_meant_to_fill_is_no_incident(seconds):

@@ -29,6 +29,8 @@ class _Growth(NamedTuple):
     consumed: int
     is_draining: bool
     """It was a burst, and the consumer is working it off."""
+    is_as_before: bool
+    """It has filled for about as long before, and was emptied, as by a job that runs on a timer."""
 
 
 def detect(evidence: Evidence) -> list[Finding]:
@@ -52,17 +54,20 @@ def _counts(tally: Tally, broker: str, queue: str) -> tuple[int, int]:
 def _growth(broker: str, queue: str, slices: Sequence[Slice], end_s: float) -> _Growth | None:
     """Return what has happened since the queue was last as short as it gets."""
     own: list[tuple[float, int, int]] = []
-    waiting = 0
+    waiting, longest_s = 0, 0.0
     for part in slices:
         published, consumed = _counts(part.tally, broker, queue)
         waiting = max(0, waiting + published - consumed)
+        if own and not waiting:
+            longest_s = max(longest_s, part.end_s - own[0][0])
         own = [*own, (part.start_s, published, consumed)] if waiting else []
     published = sum(count for _, count, _ in own)
     if waiting < max(_LEAST_MESSAGES, _LEFT_OVER * published) or end_s - own[0][0] < _LEAST_S:
         return None
     recent = [one for one in own if one[0] >= end_s - _RECENT_SHARE * (end_s - own[0][0]) - 1]
     is_draining = sum(consumed - more for _, more, consumed in recent) > 0
-    return _Growth(own[0][0], published, published - waiting, is_draining)
+    is_as_before = end_s - own[0][0] < 2 * longest_s
+    return _Growth(own[0][0], published, published - waiting, is_draining, is_as_before)
 
 
 def _consumer(broker: str, queue: str, growth: _Growth, evidence: Evidence) -> Operation | None:
@@ -95,11 +100,15 @@ def _finding(
         f"{consumer[0]} does not keep up: {text}. In {in_words(end_s - growth.start_s)}, "
         f"{growth.published:,} were published and {growth.consumed or 'none'} consumed."
     )
+    exits = (e for e in evidence.events if (e.kind, e.service) == ("exited", consumer[0]))
+    has_exited = any(event.at_s >= growth.start_s - _LEAST_S for event in exits)
+    if is_harmless := (growth.is_draining or growth.is_as_before) and not has_exited:
+        why += " But the queue is getting shorter, or has been emptied after as long before."
     return Finding(
         evidence.question.component(*consumer),
         "backlog",
-        "hint" if growth.is_draining else "culprit",
-        why + (" The queue is getting shorter again." if growth.is_draining else ""),
+        "hint" if is_harmless else "culprit",
+        why,
         harm=waiting,
         log_likelihood_ratio=HINT_RATIO,
         headline="its messages pile up",
