@@ -20,7 +20,13 @@ def ranked(monkeypatch):
 def finding(service, role, ratio):
     why = f"{service} hums."
     return Finding(
-        (service, None), "hums", role, why, harm=ratio, log_likelihood_ratio=ratio, headline="it hums"
+        (service, None),
+        "hums",
+        role,
+        why,
+        harm=ratio,
+        log_likelihood_ratio=ratio,
+        headline="it hums",
     )
 
 

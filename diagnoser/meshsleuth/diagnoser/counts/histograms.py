@@ -49,6 +49,7 @@ MAX_PATH: Final = 12
 _BUCKETS_PER_DOUBLING = 8
 """Steps of 9%, well under the quarter by which a call counts as slow. Stored data has them."""
 _SHORTEST_MS = 0.25
+_EXACT_CALLS = 256
 _MOSTLY_WAITING = 2
 _SIZE_STEPS = 48
 """In each doubling of a length."""
@@ -252,4 +253,5 @@ def call_counts(callees: Sequence[tuple[str, str]]) -> list[CallCount]:
     if not callees:
         return [EACH_REQUEST]
     counts = Counter(callees) + Counter((service, ANY_OPERATION) for service, _ in callees)
-    return [EACH_REQUEST, *((to, name, _size(n) or n) for (to, name), n in counts.items())]
+    rounded = {callee: n if n <= _EXACT_CALLS else _size(n) or n for callee, n in counts.items()}
+    return [EACH_REQUEST, *((to, name, n) for (to, name), n in rounded.items())]

@@ -2,7 +2,7 @@
 
 1. Findings of one service that name the same cause are merged.
 2. A finding takes over its effects. Those in its own service vanish into it, and those in other
-   services stay as bystanders, unless they did no harm.
+   services stay as bystanders, unless they did little harm.
 3. Of a component's findings that are left, the strongest leads, and tells of the others.
 """
 
@@ -18,6 +18,7 @@ from meshsleuth.diagnoser.ranking.wording import counted, listed, name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 ROLES: Sequence[Role] = ("culprit", "bystander", "hint")
+_SLIGHT_SHARE = 0.25
 _SAME_TIME_S = 5.0
 """A transaction counts when it ends, so an effect may show some seconds after its cause."""
 
@@ -128,8 +129,11 @@ def _take_over(cause: Finding, effects: Sequence[Finding]) -> list[Finding]:
     own = [effect for effect in effects if effect.service == cause.service]
     if cause.role == "culprit" and own and cause.component[1] is None:
         cause.component = own[0].component
-    # A reaction that does no harm of its own, such as an error line, is not worth a row.
-    slight = [one for one in effects if not one.failures and (one.role == "hint" or one.harm < 1)]
+    # A reaction that does little harm of its own, such as an error line, is not worth a row.
+    least = max(1, _SLIGHT_SHARE * cause.harm)
+    slight = [
+        one for one in effects if not one.failures and (one.role == "hint" or one.harm < least)
+    ]
     for effect in slight:
         cause.log_likelihood_ratio = max(cause.log_likelihood_ratio, effect.log_likelihood_ratio)
         if cause.role == "culprit":
