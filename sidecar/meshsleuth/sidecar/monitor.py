@@ -37,6 +37,7 @@ from meshsleuth.sidecar.calls.open_call import OpenCall, Route
 from meshsleuth.sidecar.calls.response_times import ResponseTimes
 from meshsleuth.sidecar.calls.unfinished_bodies import STALLED_AFTER_S
 from meshsleuth.sidecar.faults.active_rules import Faults
+from meshsleuth.sidecar.linking.consumers.works import MAX_OPEN
 from meshsleuth.sidecar.linking.linker import Linker
 from meshsleuth.sidecar.linking.missed_calls import note_callee
 from meshsleuth.sidecar.linking.propagation import (
@@ -50,7 +51,6 @@ from meshsleuth.sidecar.linking.publications import Publications, Publisher
 from meshsleuth.sidecar.linking.sessions import Session
 from meshsleuth.sidecar.linking.socket_owners import SocketOwners
 from meshsleuth.sidecar.linking.trace_headers import TRACEPARENT
-from meshsleuth.sidecar.linking.works import MAX_OPEN
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.peers.external_hosts import ExternalHosts
 from meshsleuth.sidecar.peers.roster import Roster

@@ -8,8 +8,8 @@ from meshsleuth.contracts.fleet.events import Event
 from meshsleuth.contracts.records import Sample, Saturation
 from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of, tally_of
 from meshsleuth.diagnoser.ingest.changes import ChangeLog
+from meshsleuth.diagnoser.ranking.answer.report import Diagnosis
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
-from meshsleuth.diagnoser.ranking.report import Diagnosis
 from tests.diagnoser.records import assembled, tree
 
 START_S = 1000

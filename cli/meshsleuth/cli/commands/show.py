@@ -15,7 +15,7 @@ _ID_OR_PATH = re.compile(rf"(?:.*{_ROUTE})?(?P<id>[0-9a-f]{{32}})(?:\?entry=(?P<
 
 
 def show(
-    transaction: Annotated[str, typer.Argument(help="Its id, or the path that `rank` prints.")],
+    transaction: Annotated[str, typer.Argument(help="Its id, as `rank` prints it.")],
     url: Url = None,
     project: Project = None,
     as_json: Json = False,

@@ -23,7 +23,7 @@ _DOUBTS = {
     "late_records": "records came too late",
     "unreadable_batches": "batches were unreadable",
     "skipped_checks": "checks could not run",
-    "unattached_exceptions": "logged exceptions could not be tied to a request (see `meshsleuth errors`)",
+    "unattached_exceptions": "logged exceptions belong to no one request (`errors` lists them)",
     "missing_parents": "spans lack their parent",
     "duplicate_spans": "spans came twice",
     "cycles": "cycles of spans were cut",
@@ -98,7 +98,10 @@ def _story(entry: Entry, example_prefix: str) -> list[RenderableType]:
         lines.add_row(f"{fact.kind.capitalize()}:", terminal.text(fact.text + count))
     if entry.doubt:
         lines.add_row("Unsure:", terminal.text(entry.doubt))
-    story: list[RenderableType] = [terminal.text(f"{entry.rank}. {entry.why}"), Padding.indent(lines, 3)]
+    story: list[RenderableType] = [
+        terminal.text(f"{entry.rank}. {entry.why}"),
+        Padding.indent(lines, 3),
+    ]
     if entry.examples:
         story.append(terminal.text(f"   Example: {example_prefix}{entry.examples[0]}"))
     return story

@@ -26,7 +26,7 @@ from meshsleuth.compose.attacher import inventory
 from meshsleuth.compose.attacher.event_watch import EventWatch
 from meshsleuth.compose.attacher.first_processes import FirstProcesses
 from meshsleuth.compose.attacher.launcher_client import LauncherAwayError, LauncherClient
-from meshsleuth.compose.attacher.log_watch import LogWatch
+from meshsleuth.compose.attacher.logs.log_watch import LogWatch
 from meshsleuth.compose.attacher.publisher import Publisher
 from meshsleuth.compose.attacher.watched_container import Surroundings, WatchedContainer
 from meshsleuth.compose.control_plane.assignment import ASSIGNMENT_FILE, Assignment, Confirmation

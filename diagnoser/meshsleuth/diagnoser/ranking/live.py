@@ -11,13 +11,13 @@ from meshsleuth.diagnoser.baselines.store import read_history
 from meshsleuth.diagnoser.control.fleet import Fleet, ReportedStall, deepest_stalls, read_fleet
 from meshsleuth.diagnoser.counts.histograms import OWN, Series
 from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of
+from meshsleuth.diagnoser.ranking.answer.report import Diagnosis
+from meshsleuth.diagnoser.ranking.answer.status import BlindSpots
 from meshsleuth.diagnoser.ranking.detectors.backlogs import has_a_grown_queue
 from meshsleuth.diagnoser.ranking.episodes import episodes_in
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
 from meshsleuth.diagnoser.ranking.finding import Finding
-from meshsleuth.diagnoser.ranking.report import Diagnosis
 from meshsleuth.diagnoser.ranking.sampling import evenly, some_of_each
-from meshsleuth.diagnoser.ranking.status import BlindSpots
 from meshsleuth.diagnoser.storage.events import read_events
 from meshsleuth.diagnoser.storage.kept_transactions import IndexEntry, read_index, read_transactions
 from meshsleuth.diagnoser.storage.windows import Window, read_window
@@ -38,9 +38,14 @@ async def diagnose_window(
     fleet, now_s = await read_fleet(redis), await store.now_s(redis)
     evidence = await _evidence(redis, window, chosen_baseline, question, fleet, now_s)
     diagnosis = await asyncio.to_thread(Diagnosis, evidence)
-    for suspect in diagnosis.suspects[:_SUSPECTS_WITH_EXACT_STARTS]:
-        if suspect.finding.role == "culprit":
-            suspect.since_s = await _exact_start(redis, suspect.finding, window, now_s)
+    leading = diagnosis.suspects[:_SUSPECTS_WITH_EXACT_STARTS]
+    culprits = [suspect for suspect in leading if suspect.finding.role == "culprit"]
+    earlier = []
+    if any(_may_be_older(suspect.finding) for suspect in culprits):
+        start_s = window.start_s
+        earlier = (await read_window(redis, start_s - _LOOK_BACK_S, start_s, now_s)).slices
+    for suspect in culprits:
+        suspect.since_s = await _exact_start(redis, suspect.finding, window, earlier, now_s)
     in_passes = [one.finding for one in diagnosis.suspects if one.finding.shows_in_passes]
     passed = await _passes(redis, window, in_passes[:_SUSPECTS_WITH_PASSES])
     blind_spots = await _blind_spots(redis, window, fleet, evidence.stalls)
@@ -90,8 +95,13 @@ async def _evidence(
     )
 
 
+def _may_be_older(finding: Finding) -> bool:
+    episode = finding.episode
+    return bool(finding.counts and episode and episode.may_be_older and episode.hits > _STRAY_HITS)
+
+
 async def _exact_start(
-    redis: Redis, finding: Finding, window: Window, now_s: float
+    redis: Redis, finding: Finding, window: Window, earlier: Sequence[Slice], now_s: float
 ) -> float | None:
     """Follow an episode back past the window's start, and into the seconds of a wide bucket."""
     if not (finding.episode and finding.counts):
@@ -104,12 +114,11 @@ async def _exact_start(
         return min((e.start_s for e in found if e.end_s > episode.start_s), default=episode.start_s)
 
     start_s = episode.start_s
-    if episode.may_be_older and episode.hits > _STRAY_HITS:
-        earlier = await read_window(redis, window.start_s - _LOOK_BACK_S, window.start_s, now_s)
+    if _may_be_older(finding):
         # After a pause in the traffic, nothing shows that it is still the same incident.
-        own = [part for part in earlier.slices if counts(part.tally)[1]]
+        own = [part for part in earlier if counts(part.tally)[1]]
         if own and start_s - own[-1].end_s < _SAME_INCIDENT_S:
-            slices = [*earlier.slices, *slices]
+            slices = [*earlier, *slices]
             start_s = start_in(slices)
     first = next((part for part in slices if part.start_s == start_s), None)
     if first and first.end_s - start_s > 1:

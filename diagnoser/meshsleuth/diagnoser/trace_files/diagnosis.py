@@ -11,8 +11,8 @@ from meshsleuth.diagnoser.baselines.learner import Learner
 from meshsleuth.diagnoser.counts.histograms import Profile, Series
 from meshsleuth.diagnoser.counts.logs import EACH_SECOND, ERROR_RATES
 from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of
+from meshsleuth.diagnoser.ranking.answer.report import Diagnosis
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
-from meshsleuth.diagnoser.ranking.report import Diagnosis
 from meshsleuth.diagnoser.ranking.sampling import some_of_each
 from meshsleuth.diagnoser.spans.calls import Converter
 from meshsleuth.diagnoser.spans.naming import SpanNamer

@@ -6,7 +6,7 @@ from itertools import islice
 
 from meshsleuth.contracts.records import ShownLink
 from meshsleuth.sidecar.calls.open_call import OpenCall
-from meshsleuth.sidecar.linking.works import Works
+from meshsleuth.sidecar.linking.consumers.works import Works
 
 _COMMIT_AFTER_RESPONSE_S = 0.25
 _CONNECTIONS_TO_BELIEVE = 3

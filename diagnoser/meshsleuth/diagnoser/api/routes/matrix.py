@@ -11,7 +11,7 @@ from meshsleuth.common.files.csv_output import csv_text
 from meshsleuth.common.web.routing import Route
 from meshsleuth.diagnoser.api.window_query import WindowQuery
 from meshsleuth.diagnoser.counts.tallies import Component
-from meshsleuth.diagnoser.ranking.report import totals_of
+from meshsleuth.diagnoser.ranking.answer.report import totals_of
 from meshsleuth.diagnoser.storage.windows import as_moment
 
 

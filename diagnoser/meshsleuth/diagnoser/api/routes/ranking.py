@@ -11,9 +11,9 @@ from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.state import REDIS
 from meshsleuth.diagnoser.api.window_query import WindowQuery, rfc_3339
 from meshsleuth.diagnoser.baselines.store import forget_baseline
+from meshsleuth.diagnoser.ranking.answer.report import totals_of
 from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.ranking.live import diagnose_window
-from meshsleuth.diagnoser.ranking.report import totals_of
 from meshsleuth.diagnoser.storage.windows import read_window
 
 

@@ -76,7 +76,8 @@ def _consumer(broker: str, queue: str, growth: _Growth, evidence: Evidence) -> O
         # It may have stopped before it took a message that we saw.
         exits = [e for e in evidence.events if e.kind == "exited"]
         clients = {e.caller for tally in tallies for e in tally.edges() if e.service == broker}
-        stopped = [e.service for e in exits if e.service in clients and e.at_s <= growth.start_s + 1]
+        earlier = (event for event in exits if event.at_s <= growth.start_s + 1)
+        stopped = [event.service for event in earlier if event.service in clients]
         return (stopped[-1], f"process {queue}") if stopped else None
     handled: Counter[Operation] = Counter()
     for edge in (edge for tally in tallies for edge in tally.edges()):
@@ -85,7 +86,9 @@ def _consumer(broker: str, queue: str, growth: _Growth, evidence: Evidence) -> O
     # A task is named after its code, so its queue is not known. Its count has fallen, though.
     since = Counter[Operation]()
     for part in (part for part in evidence.slices if part.start_s > growth.start_s):
-        since.update({(e.service, e.operation): e.calls for e in part.tally.edges() if e.caller == broker})
+        since.update(
+            {(e.service, e.operation): e.calls for e in part.tally.edges() if e.caller == broker}
+        )
     named = [one for one in handled if one[1] == f"process {queue}"]
     candidates = named or [one for one in handled if one[1].startswith("task ")]
     return min(candidates, key=lambda one: (since[one] / handled[one], -handled[one]), default=None)
@@ -115,11 +118,14 @@ def _finding(
         facts=[Fact(kind="resource", text=text, count=waiting)],
         episode=Episode(growth.start_s, end_s, waiting, growth.published),
         cause="backlog",
-        # A consumer that waits for a slow or broken callee falls behind through no fault of its own.
+        # A consumer that waits for a slow callee falls behind through no fault of its own.
         follows_from=lambda other: (
             other.role == "culprit"
             and other.is_about_waiting
             and growth.consumed > 0
-            and any(e.caller == consumer[0] and e.service == other.service for e in evidence.tally.edges())
+            and any(
+                e.caller == consumer[0] and e.service == other.service
+                for e in evidence.tally.edges()
+            )
         ),
     )

@@ -7,11 +7,11 @@ from meshsleuth.contracts.api.ranking import BaselineUse, Quality, Ranking, Tota
 from meshsleuth.diagnoser.baselines.slowdowns import MIN_CALLS
 from meshsleuth.diagnoser.counts.histograms import OWN
 from meshsleuth.diagnoser.counts.tallies import LINK, LOST, TOTAL, Tally
-from meshsleuth.diagnoser.ranking.entries import entries_of
+from meshsleuth.diagnoser.ranking.answer.entries import entries_of
+from meshsleuth.diagnoser.ranking.answer.status import BlindSpots, assess
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.ochiai_method import ochiai_suspects
 from meshsleuth.diagnoser.ranking.scoring import rank_suspects
-from meshsleuth.diagnoser.ranking.status import BlindSpots, assess
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 

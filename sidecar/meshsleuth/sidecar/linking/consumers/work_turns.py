@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
-from meshsleuth.sidecar.linking.usual_gaps import UsualGaps
+from meshsleuth.sidecar.linking.consumers.usual_gaps import UsualGaps
 
 _WAITING_CANDIDATES, _ACTIVE_CANDIDATES = 64, 16
 _EARLY, _SURELY_LATE, _LATE = -2, 2, 3

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from meshsleuth.contracts.records import DETACHED, UNAWAITED
 from meshsleuth.sidecar.calls.open_call import OpenCall, Route
-from meshsleuth.sidecar.linking.work_turns import WorkState, WorkTurns
+from meshsleuth.sidecar.linking.consumers.work_turns import WorkState, WorkTurns
 
 MAX_OPEN = 10_000
 _LINGER_S = 1.0

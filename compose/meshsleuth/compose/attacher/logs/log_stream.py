@@ -13,7 +13,7 @@ from datetime import datetime
 from docker import APIClient
 from docker.errors import DockerException, NotFound
 
-from meshsleuth.compose.attacher.container_log import ContainerLog
+from meshsleuth.compose.attacher.logs.container_log import ContainerLog
 from meshsleuth.compose.engine.client import closing_stream
 
 logger = logging.getLogger(__name__)

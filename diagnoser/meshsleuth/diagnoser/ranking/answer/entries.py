@@ -6,11 +6,11 @@ from itertools import islice
 
 from meshsleuth.contracts.api.ranking import Entry, Member
 from meshsleuth.diagnoser.counts.tallies import Component
-from meshsleuth.diagnoser.ranking.changes import changes_beside
+from meshsleuth.diagnoser.ranking.answer.changes import changes_beside
+from meshsleuth.diagnoser.ranking.answer.facts import facts_of
+from meshsleuth.diagnoser.ranking.answer.replicas import image_facts, replicas_of
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.facts import facts_of
 from meshsleuth.diagnoser.ranking.finding import MAX_GROUP, others_in
-from meshsleuth.diagnoser.ranking.replicas import image_facts, replicas_of
 from meshsleuth.diagnoser.ranking.scoring import Suspect
 from meshsleuth.diagnoser.ranking.spectra import Spectra
 from meshsleuth.diagnoser.ranking.wording import name_of

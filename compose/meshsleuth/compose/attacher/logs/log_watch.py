@@ -13,9 +13,9 @@ from docker import APIClient
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.attacher import inventory
-from meshsleuth.compose.attacher.container_log import ContainerLog, Findings
 from meshsleuth.compose.attacher.inventory import Inspection
-from meshsleuth.compose.attacher.log_stream import LogStream
+from meshsleuth.compose.attacher.logs.container_log import ContainerLog, Findings
+from meshsleuth.compose.attacher.logs.log_stream import LogStream
 from meshsleuth.compose.attacher.publisher import Publisher
 from meshsleuth.compose.control_plane.assignment import Assignment
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from meshsleuth.contracts.api.ranking import Fact
 from meshsleuth.diagnoser.counts.likelihood import log_likelihood_ratio
 from meshsleuth.diagnoser.counts.tallies import INVOLVED_INSTANCE, ORIGIN_INSTANCE
+from meshsleuth.diagnoser.ranking.answer.facts import Shown
 from meshsleuth.diagnoser.ranking.evidence import Evidence
-from meshsleuth.diagnoser.ranking.facts import Shown
 from meshsleuth.diagnoser.ranking.finding import Finding
 from meshsleuth.diagnoser.ranking.wording import counted, listed
 

@@ -1,0 +1,1 @@
+"""Follow the containers' logs, and send on what is read from them."""
