@@ -251,6 +251,12 @@ def test_more_work_is_no_slowdown_but_the_same_work_taking_longer_is(more_work, 
     assert culprits(ranked([light, heavy, tree("web", own_ms=120)] * 60, usual)) == ["web"]
 
 
+def test_a_smoke_test_of_items_that_were_cached_before_is_no_baseline_for_new_ones():
+    usual = [tree("web", flags=NEW_TARGET)] * 3 + [tree("web")] * 100
+
+    assert ranked([tree("web", own_ms=60, flags=NEW_TARGET)] * 100, usual).status == "healthy"
+
+
 @pytest.mark.parametrize("failure", [BAD, {}], ids=["it-failed", "it-passed"])
 def test_a_guess_alone_does_not_convict_a_service_that_the_request_never_calls(failure):
     stray = tree("broker", link="inferred", response_bytes=7, **failure)

@@ -108,6 +108,15 @@ def test_requests_that_queue_are_one_row_with_the_operation_that_holds_the_worke
     assert "GET /b holds them" in entry.why
 
 
+@pytest.mark.parametrize(("waits_ms", "is_queue"), [((150, 400, 900), True), ((400,) * 3, False)])
+def test_a_queue_inside_a_server_shows_in_waits_that_vary(waits_ms, is_queue):
+    busy = Second([*(page(own_ms=ms) for ms in waits_ms), page("GET /b", own_ms=2500)])
+
+    (entry,) = ranked([CALM] * 5 + [busy] * 10, USUAL).ranking
+
+    assert ("GET /b holds them" in entry.why, bool(texts(entry, "resource"))) == (is_queue,) * 2
+
+
 def test_workers_that_wait_for_a_slow_callee_are_not_to_blame():
     busy = Second([page(name, own_ms=900, db_ms=400) for name in ("GET /a", "GET /b")], QUEUE)
 

@@ -16,6 +16,8 @@ _SMALL_DOUBLINGS = 9
 """Under 512 bytes, a size says nothing of the work behind it."""
 _SLOWEST_MISS = time_bucket(1000)
 """A judgement: a cold cache or a new query is no excuse for more than a second."""
+_NEW_TARGETS = 10
+"""A smoke test asks for a few targets, which may be in a cache even the first time."""
 _MOST_OF_A_STATEMENT = 0.75
 
 type _Times = dict[Workload, Histogram]
@@ -27,10 +29,11 @@ def comparable_times(recent: Histogram, usual: Histogram) -> list[tuple[Histogra
     limit = slow_limit(sum(before.values(), Counter()))
     heavy = {load for load, times in before.items() if quantile_bucket(times, 0.5) > limit}
     light = [load for load in before if load not in heavy]
+    only_repeats = sum(before[load].total() for load in light if load.is_new_target) < _NEW_TARGETS
     quick: Histogram = Counter()
     for load, times in now.items():
         if load in light or not (load in heavy or _is_larger(load, light)):
-            is_untried = load not in light and _is_untried(load, light)
+            is_untried = (load.is_new_target and only_repeats) or _is_new_query(load, light)
             quick.update({b: n for b, n in times.items() if not is_untried or b > _SLOWEST_MISS})
     pairs = [(quick, sum((before[load] for load in light), Counter()))]
     return pairs + [(now[load], before[load]) for load in heavy if load in now]
@@ -66,10 +69,8 @@ def _is_larger(load: Workload, light: list[Workload]) -> bool:
     return load.size_doublings >= size + _LARGER_DOUBLINGS or load.call_doublings > calls
 
 
-def _is_untried(load: Workload, light: list[Workload]) -> bool:
-    """The quick calls were all repeats, or all came from other pages with other statements."""
-    if load.is_new_target and not any(other.is_new_target for other in light):
-        return True
+def _is_new_query(load: Workload, light: list[Workload]) -> bool:
+    """The quick calls all came from other pages, with other statements."""
     return not any(
         load.statement_hash == other.statement_hash or load.caller_hash == other.caller_hash
         for other in light

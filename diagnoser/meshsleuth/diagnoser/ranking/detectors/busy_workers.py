@@ -2,40 +2,96 @@
 
 A request that waits for a worker is slow whatever it asks for, so every operation looks slow. The
 one that holds the workers takes longer than the others, by the time that it runs.
+
+A server with a process for each request leaves the others in its accept queue, where they can be
+counted. One that queues them inside itself shows only that pattern of times.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from meshsleuth.contracts.api.ranking import Fact
-from meshsleuth.diagnoser.counts.histograms import OWN, Series, bucket_ms, quantile_bucket
+from meshsleuth.diagnoser.counts.histograms import (
+    OWN,
+    Histogram,
+    Series,
+    bucket_ms,
+    quantile_bucket,
+    time_bucket,
+)
 from meshsleuth.diagnoser.counts.saturation import UNACCEPTED, seconds_with
-from meshsleuth.diagnoser.ranking.episodes import Episode, latest_spell
+from meshsleuth.diagnoser.ranking.episodes import Episode, latest_episode, latest_spell, share_of
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import HINT_RATIO, Finding
 from meshsleuth.diagnoser.ranking.wording import counted, in_ms
 
 _LEAST_SHARE = 0.4
 """Of the spell's seconds. A busy server has a connection in its queue now and then."""
+_LEAST_CALLS = 5
 _QUICKEST = 0.2
 """An operation's quickest calls hardly queued, so they show how long it runs."""
 _CLEARLY_LONGER, _LEAST_HOLD_MS = 2, 50
 
 
 def detect(evidence: Evidence) -> list[Finding]:
+    operations: dict[str, list[Series]] = defaultdict(list)
+    queues: dict[str, list[Series]] = defaultdict(list)
+    for series in evidence.profile:
+        if series.kind in (OWN, UNACCEPTED):
+            (operations if series.kind == OWN else queues)[series.service].append(series)
     findings = []
-    for service in sorted({s.service for s in evidence.profile if s.kind == UNACCEPTED}):
-        own = [s for s in evidence.profile if (s.kind, s.service) == (UNACCEPTED, service)]
-        spell = latest_spell(evidence.slices, seconds_with(own))
+    for service in sorted({*operations, *queues}):
+        spell = (
+            latest_spell(evidence.slices, seconds_with(queues[service]))
+            if queues[service]
+            else None
+        )
         if spell and spell.hits >= _LEAST_SHARE * spell.trials:
-            findings.append(_finding(service, own, spell, evidence))
+            findings.append(_by_accept_queue(service, queues[service], spell, evidence))
+        elif found := _by_times(service, operations[service], evidence):
+            findings.append(found)
     return findings
 
 
-def _finding(service: str, queues: Sequence[Series], spell: Episode, evidence: Evidence) -> Finding:
+def _by_accept_queue(
+    service: str, queues: Sequence[Series], spell: Episode, evidence: Evidence
+) -> Finding:
     lengths = {series: evidence.during(series, spell) for series in queues}
     longest = max(max(own, default=0) for own in lengths.values())
     text = f"requests queue for a free worker: up to {counted(longest, 'connection')} waited"
+    finding = _finding(service, text, spell, evidence)
+    finding.instances = [series.caller for series, own in lengths.items() if own and series.caller]
+    return finding
+
+
+def _by_times(service: str, operations: Sequence[Series], evidence: Evidence) -> Finding | None:
+    """A wait in a queue varies from call to call, which an added delay does not."""
+    delayed = {
+        series: episode
+        for series in operations
+        if (usual := evidence.baseline.get(series))
+        and max(evidence.profile[series]) > (limit := _long_wait(usual))
+        and (episode := latest_episode(evidence.slices, share_of(series, limit.__lt__)))
+        and episode.hits >= max(_LEAST_CALLS, _LEAST_SHARE * episode.trials)
+    }
+    for series, episode in delayed.items() if len(delayed) > 1 else ():
+        victims = [evidence.during(other, episode) for other in delayed if other != series]
+        waits = sum(victims, Counter())
+        shortest_ms, longest_ms = (bucket_ms(quantile_bucket(waits, q)) for q in (_QUICKEST, 0.9))
+        if (
+            longest_ms >= _CLEARLY_LONGER * shortest_ms
+            and _holder(service, episode, evidence)[0] == series.operation
+        ):
+            text = f"requests seem to queue for a free worker, for up to {in_ms(longest_ms)}"
+            return _finding(service, text, episode, evidence)
+    return None
+
+
+def _long_wait(usual: Histogram) -> int:
+    return time_bucket(_CLEARLY_LONGER * (bucket_ms(quantile_bucket(usual, 0.9)) + _LEAST_HOLD_MS))
+
+
+def _finding(service: str, text: str, spell: Episode, evidence: Evidence) -> Finding:
     why = f"All workers of {service} are busy, so {text}."
     holder, held_ms = _holder(service, spell, evidence)
     if holder:
@@ -47,11 +103,10 @@ def _finding(service: str, queues: Sequence[Series], spell: Episode, evidence: E
         "slow",
         "hint",
         why,
-        log_likelihood_ratio=max(HINT_RATIO, spell.hits),
+        log_likelihood_ratio=HINT_RATIO,
         headline="its requests queue for busy workers",
         facts=[Fact(kind="resource", text=text)],
         episode=spell,
-        instances=[series.caller for series, own in lengths.items() if own and series.caller],
         accounts_for=lambda other: other.service == service and other.is_about_waiting,
         # Workers that wait for a slow callee are busy through no fault of their own.
         follows_from=lambda other: (

@@ -55,7 +55,7 @@ def _finding(service: str, own: list[Series], spell: Episode, evidence: Evidence
         "slow",
         "hint",
         f"{service} is short of CPU: {text}.",
-        log_likelihood_ratio=max(HINT_RATIO, spell.hits),
+        log_likelihood_ratio=HINT_RATIO,
         headline="it is throttled at its CPU limit",
         facts=[Fact(kind="resource", text=text)],
         episode=spell,
