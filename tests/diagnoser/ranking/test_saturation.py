@@ -148,6 +148,17 @@ def test_a_caller_that_hangs_while_its_callee_is_down_is_a_bystander():
     assert ranking.ranking[0].why.startswith("db-1 exited with status 0.")
 
 
+def test_the_failure_that_a_service_died_of_keeps_its_row():
+    crash = Event(START_S + 5.1, "exited", "web", "web-1", "exited with status 1")
+    last = page(phase="no_response", reason="cannot resolve 'x'")
+    gone = tree("web", operation="connect", phase="no_response", reason="it has exited")
+
+    ranking = ranked([CALM] * 5 + [Second([last])] + [Second([gone])] * 5, USUAL, [crash])
+
+    assert [entry.operation for entry in ranking.ranking] == ["connect", "GET /a"]
+    assert "cannot resolve 'x'" in ranking.ranking[1].why
+
+
 def test_an_exit_that_nobody_notices_takes_no_blame():
     stop = Event(START_S + 5, "exited", "db", "db-2", "exited with status 0")
 

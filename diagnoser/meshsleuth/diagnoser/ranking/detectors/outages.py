@@ -41,6 +41,9 @@ def _finding(exit_: Event, back_s: float | None, evidence: Evidence) -> Finding:
         if began_s < exit_.at_s - _SHUTDOWN_S or other.role != "culprit":
             return False
         if other.service == service:
+            # A failure that ends with the container may be what it died of, and keeps its row.
+            if other.episode and other.episode.end_s <= exit_.at_s + 1:
+                return False
             return other.is_unanswered or (
                 other.symptom == "failures" and began_s <= exit_.at_s + 2
             )
