@@ -170,9 +170,9 @@ def offered():
 
 def shown():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    code = " ".join(
-        re.findall(r"```.*?```|`[^`]+`", "".join(map(Path.read_text, pages)), re.DOTALL)
-    )
+    # Page by page, so that a stray backtick cannot turn the later pages inside out.
+    spans = re.compile(r"```.*?```|``.+?``|`[^`]+`", re.DOTALL)
+    code = " ".join(span for page in pages for span in spans.findall(page.read_text()))
     words = {*re.findall(r"\w+", code), *re.findall(r"(?<![\w-])[\w-]+", code)}
     paths = re.sub(r"/api/v1|/\{\w+\}", "", code)
     words |= set(re.findall(r"(?<![\w/])/[\w./-]*", paths))
