@@ -92,7 +92,7 @@ def _story(entry: Entry, example_prefix: str) -> list[RenderableType]:
     lines.add_column(overflow="fold")
     if entry.since:
         until = f", until {entry.until:%H:%M:%S}" if entry.until else ""
-        lines.add_row("Since:", f"{entry.since:%Y-%m-%d %H:%M:%S} UTC{until}")
+        lines.add_row("Since:", terminal.moment(entry.since) + until)
     for fact in entry.evidence:
         count = f"  ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
         lines.add_row(f"{fact.kind.capitalize()}:", terminal.text(fact.text + count))

@@ -4,7 +4,7 @@ Live traffic and trace files both arrive in this form, so a detector cannot tell
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -81,6 +81,17 @@ class Evidence:
         """Each component's passed and failed transactions."""
         by: By = "operation" if self.question.by == "operation" else "service"
         return Spectra(self.tally, by, self.question.counted)
+
+    def by_service(self, kind: str) -> Mapping[str, list[Series]]:
+        """Return the window's series of a kind."""
+        return self._by_kind.get(kind, {})
+
+    @cached_property
+    def _by_kind(self) -> dict[str, dict[str, list[Series]]]:
+        found: dict[str, dict[str, list[Series]]] = {}
+        for series in self.profile:
+            found.setdefault(series.kind, {}).setdefault(series.service, []).append(series)
+        return found
 
     def series_of(self, kind: str) -> Iterator[tuple[Series, Histogram, Histogram]]:
         """Yield each series of a kind that has a baseline, with its recent and its usual values."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from meshsleuth.contracts.fleet.heartbeats import Stall
+from meshsleuth.contracts.records import LoggedError
 from meshsleuth.diagnoser.counts.tallies import Component
 
 
@@ -33,6 +34,14 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def with_frame(text: str, frame: str | None) -> str:
+    return f"{text} (at {frame})" if frame else text
+
+
+def describe_error(error: LoggedError) -> str:
+    return with_frame(": ".join(filter(None, (error.type, error.message))), error.frame)
 
 
 def describe_waits(stalls: Sequence[Stall], callee: str) -> str:

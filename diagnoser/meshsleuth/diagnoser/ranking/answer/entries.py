@@ -1,7 +1,6 @@
 """Write out each suspect as an entry: what broke, with which error, since when and where."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from itertools import islice
 
 from meshsleuth.contracts.api.ranking import Entry, Member
@@ -14,6 +13,7 @@ from meshsleuth.diagnoser.ranking.finding import MAX_GROUP, others_in
 from meshsleuth.diagnoser.ranking.scoring import Suspect
 from meshsleuth.diagnoser.ranking.spectra import Spectra
 from meshsleuth.diagnoser.ranking.wording import name_of
+from meshsleuth.diagnoser.storage.windows import as_moment
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 _EXAMPLES = 3
@@ -71,8 +71,8 @@ def _entries(
     )
     instances = [suspect.instance]
     if episode := finding.episode:
-        common.since = _moment(suspect.since_s or episode.start_s)
-        common.until = _moment(episode.end_s) if episode.has_ended else None
+        common.since = as_moment((suspect.since_s or episode.start_s) // 1)
+        common.until = as_moment(episode.end_s // 1) if episode.has_ended else None
     if is_full:
         replicas = replicas_of(finding, shown, evidence)
         common.why += replicas.sentence()
@@ -89,10 +89,6 @@ def _entries(
         yield common.model_copy(
             update=counts | {"instance": instance, "ochiai": spectra.ochiai(component)}
         )
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds // 1, UTC)
 
 
 def _group_sentence(group: Sequence[Component]) -> str:

@@ -11,6 +11,7 @@ from meshsleuth.contracts.records import Call, LoggedError
 from meshsleuth.diagnoser.counts.logs import ERRORS
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import Finding
+from meshsleuth.diagnoser.ranking.wording import describe_error, with_frame
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 type Shown = Sequence[tuple[Assembled, Sequence[Call]]]
@@ -57,7 +58,7 @@ def _in_calls(finding: Finding, shown: Shown) -> Iterator[Fact]:
 def _said_by(call: Call, suspect: str) -> Iterator[tuple[FactKind, str]]:
     who = "" if call.service == suspect else f"{call.service}: "
     if call.exception:
-        yield "exception", _with_frame(who + call.exception, call.frame)
+        yield "exception", with_frame(who + call.exception, call.frame)
     if call.phase and call.reason and call.reason != call.exception:
         yield "error", who + call.reason
     if call.statement:
@@ -73,10 +74,9 @@ def _logged(finding: Finding, known: Sequence[Fact], evidence: Evidence) -> Iter
     around = episode._replace(start_s=episode.start_s - 2, end_s=episode.end_s + 1)
     recent: Counter[tuple[object, ...]] = Counter()
     usual: Counter[tuple[object, ...]] = Counter()
-    for series in evidence.profile:
-        if (series.kind, series.service) == (ERRORS, finding.service):
-            recent += evidence.during(series, around)
-            usual += evidence.usual_before(series, around.start_s)
+    for series in evidence.by_service(ERRORS).get(finding.service, ()):
+        recent += evidence.during(series, around)
+        usual += evidence.usual_before(series, around.start_s)
     errors = [
         (msgspec.convert(value, LoggedError), n)
         for value, n in recent.most_common()
@@ -85,15 +85,10 @@ def _logged(finding: Finding, known: Sequence[Fact], evidence: Evidence) -> Iter
     said = " ".join(fact.text for fact in (*known, *finding.facts))
     new = [one for one in errors if not _is_told(one[0], said)]
     for error, count in sorted(new, key=lambda one: one[0].kind != "exception")[:_LOGGED]:
-        text = _with_frame(": ".join(filter(None, (error.type, error.message))), error.frame)
-        yield Fact(kind=error.kind, text=text, count=count)
+        yield Fact(kind=error.kind, text=describe_error(error), count=count)
 
 
 def _is_told(error: LoggedError, said: str) -> bool:
     """A log line words an error otherwise than a reply does, and has lost its values."""
     words = re.findall(r"[A-Za-z_]{3,}", f"{error.type or ''} {error.message}")
     return sum(word in said for word in words) >= _SAME_WORDS * len(words)
-
-
-def _with_frame(text: str, frame: str | None) -> str:
-    return f"{text} (at {frame})" if frame else text

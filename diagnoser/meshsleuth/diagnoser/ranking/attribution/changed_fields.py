@@ -57,7 +57,9 @@ def by_changed_field(cases: Sequence[SampledFailure], evidence: Evidence) -> Ite
         if alike := sampled.get((place, callee)):
             changed = list(filter(None, alike))
             return changed[0] if len(changed) >= _MOSTLY * len(alike) else []
-        return [one for one in in_window[callee] if _share(one, callee, evidence) >= _MOSTLY]
+        return [
+            one for one in in_window[callee] if _share(_samples(one, callee, evidence)) >= _MOSTLY
+        ]
 
     accused: dict[tuple[Operation, Operation], list[tuple[SampledFailure, FieldChange]]]
     accused = defaultdict(list)
@@ -89,11 +91,14 @@ def _suppliers(case: SampledFailure) -> list[Call]:
     return case.finished_before[:-1] if cause_of(case.origin) == "exception" else []
 
 
-def _share(change: FieldChange, callee: Operation, evidence: Evidence) -> float:
-    """Of the callee's responses, from the first that showed the change to the last."""
-    counts = [
-        change.count_in(part.tally.histogram(Series(FIELDS, *callee))) for part in evidence.slices
-    ]
+def _samples(change: FieldChange, callee: Operation, evidence: Evidence) -> list[tuple[int, int]]:
+    """For each slice: the callee's responses that show the change, and those that could have."""
+    series = Series(FIELDS, *callee)
+    return [change.count_in(part.tally.histogram(series)) for part in evidence.slices]
+
+
+def _share(counts: Sequence[tuple[int, int]]) -> float:
+    """Of the responses from the first that showed the change to the last."""
     shown = [place for place, (hits, _) in enumerate(counts) if hits]
     own = counts[shown[0] : shown[-1] + 1] if shown else []
     return sum(hits for hits, _ in own) / max(1, sum(trials for _, trials in own))
@@ -108,13 +113,11 @@ def _goes_with(
 ) -> bool:
     counted = evidence.question.counted
     failures = evidence.tally.starting_at(place, counted)
-    share = min(0.99, max(0.01, _share(change, callee, evidence)))
+    samples = _samples(change, callee, evidence)
+    share = min(0.99, max(0.01, _share(samples)))
     sampled = max(len(cases), round(failures / cases[0].weight))
     if share < _MOSTLY and log_likelihood_ratio(len(cases), sampled, share) >= _NEEDED_RATIO:
         return True
-    samples = [
-        change.count_in(part.tally.histogram(Series(FIELDS, *callee))) for part in evidence.slices
-    ]
     runs = [
         (p.tally.starting_at(place, counted), p.tally.involving(place)) for p in evidence.slices
     ]

@@ -99,9 +99,8 @@ def _feeds(
 ) -> bool:
     """Say whether, in each case, a source had answered or begun before another answered."""
     for case in cases:
-        top = (case.transaction.ancestors(case.origin) or [case.origin])[-1]
         has_acted = is_fed = False
-        for call, is_done in walk(case.transaction, top):
+        for call, is_done in walk(case.transaction, case.top):
             is_fed |= has_acted and is_done and call.service in others
             has_acted |= call.service in sources and (is_done or not by_answer)
         if not is_fed:

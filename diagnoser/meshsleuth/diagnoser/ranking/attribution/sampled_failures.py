@@ -44,10 +44,14 @@ class SampledFailure:
         return operation_of(self.origin)
 
     @cached_property
+    def top(self) -> Call:
+        """The entry call, or the highest call above the origin that was recorded."""
+        return (self.transaction.ancestors(self.origin) or [self.origin])[-1]
+
+    @cached_property
     def finished_before(self) -> list[Call]:
         """The calls whose answers could have led to it, in order, and last the origin itself."""
-        top = (self.transaction.ancestors(self.origin) or [self.origin])[-1]
-        finished = [call for call, is_done in walk(self.transaction, top) if is_done]
+        finished = [call for call, is_done in walk(self.transaction, self.top) if is_done]
         return finished[: next(n for n, call in enumerate(finished, 1) if call is self.origin)]
 
     @cached_property

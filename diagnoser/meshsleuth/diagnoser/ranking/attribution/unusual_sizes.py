@@ -110,7 +110,7 @@ def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, 
     """
     transaction, origin = case.transaction, case.origin
     is_content = origin.phase == "content"
-    top = (transaction.ancestors(origin) or [origin])[-1] if is_content else origin
+    top = case.top if is_content else origin
     makers: dict[str, Call] = {}
     for call, finished in walk(transaction, top):
         if finished:

@@ -7,7 +7,7 @@ A server with a process for each request leaves the others in its accept queue, 
 counted. One that queues them inside itself shows only that pattern of times.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from meshsleuth.contracts.api.ranking import Fact
@@ -34,21 +34,14 @@ _CLEARLY_LONGER, _LEAST_HOLD_MS = 2, 50
 
 
 def detect(evidence: Evidence) -> list[Finding]:
-    operations: dict[str, list[Series]] = defaultdict(list)
-    queues: dict[str, list[Series]] = defaultdict(list)
-    for series in evidence.profile:
-        if series.kind in (OWN, UNACCEPTED):
-            (operations if series.kind == OWN else queues)[series.service].append(series)
+    operations, all_queues = evidence.by_service(OWN), evidence.by_service(UNACCEPTED)
     findings = []
-    for service in sorted({*operations, *queues}):
-        spell = (
-            latest_spell(evidence.slices, seconds_with(queues[service]))
-            if queues[service]
-            else None
-        )
+    for service in sorted({*operations, *all_queues}):
+        queues = all_queues.get(service, [])
+        spell = latest_spell(evidence.slices, seconds_with(queues)) if queues else None
         if spell and spell.hits >= _LEAST_SHARE * spell.trials:
-            findings.append(_by_accept_queue(service, queues[service], spell, evidence))
-        elif found := _by_times(service, operations[service], evidence):
+            findings.append(_by_accept_queue(service, queues, spell, evidence))
+        elif found := _by_times(service, operations.get(service, []), evidence):
             findings.append(found)
     return findings
 
@@ -123,10 +116,8 @@ def _holder(service: str, spell: Episode, evidence: Evidence) -> tuple[str | Non
     # The calls that held the workers at the spell's end finish after it.
     since = spell._replace(end_s=spell.end_s + 10)
     runs_ms: Counter[str] = Counter()
-    for series in evidence.profile:
-        if (series.kind, series.service) == (OWN, service) and (
-            times := evidence.during(series, since)
-        ):
+    for series in evidence.by_service(OWN).get(service, ()):
+        if times := evidence.during(series, since):
             runs_ms[series.operation] = round(bucket_ms(quantile_bucket(times, _QUICKEST)))
     ranked = [*runs_ms.most_common(2), ("", 0), ("", 0)]
     (operation, longest_ms), (_, next_ms) = ranked[:2]

@@ -30,7 +30,7 @@ from meshsleuth.diagnoser.ranking.attribution.log_causes import (
 from meshsleuth.diagnoser.ranking.episodes import latest_episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import ALARM_RATIO, Finding
-from meshsleuth.diagnoser.ranking.wording import counted
+from meshsleuth.diagnoser.ranking.wording import counted, describe_error
 
 _MAX_FACTS = 3
 _GROSS_SHARE = 0.1
@@ -67,7 +67,7 @@ def _finding(
     rises: Sequence[ErrorRise],
 ) -> Finding:
     clearest, service = rises[0], series.service
-    served = [one for one in evidence.profile if (one.kind, one.service) == (STATUS, service)]
+    served = evidence.by_service(STATUS).get(service, [])
     noun = "call" if served else "second"
     usual_trials = max(1, calls_in(usual).total() if served else usual[EACH_SECOND])
 
@@ -114,9 +114,7 @@ def _facts(evidence: Evidence, service: str, rises: Sequence[ErrorRise]) -> list
     facts = []
     for rise in rises[:_MAX_FACTS]:
         error = commonest.get(rise.template, LoggedError("log", None, rise.template, None))
-        text = ": ".join(filter(None, (error.type, error.message)))
-        text += f" (at {error.frame})" if error.frame else ""
-        facts.append(Fact(kind=error.kind, text=text, count=rise.hits))
+        facts.append(Fact(kind=error.kind, text=describe_error(error), count=rise.hits))
     return facts
 
 

@@ -18,8 +18,7 @@ _LEAST_PER_CENT = 30
 
 def detect(evidence: Evidence) -> list[Finding]:
     findings = []
-    for service in sorted({s.service for s in evidence.profile if s.kind == THROTTLED}):
-        own = [s for s in evidence.profile if (s.kind, s.service) == (THROTTLED, service)]
+    for service, own in sorted(evidence.by_service(THROTTLED).items()):
         if spell := latest_spell(evidence.slices, seconds_with(own, _is_much)):
             findings.append(_finding(service, own, spell, evidence))
     return findings
