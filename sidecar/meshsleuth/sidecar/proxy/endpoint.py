@@ -10,6 +10,7 @@ or a close with unread bytes, makes the kernel discard that.
 import asyncio
 import errno
 import os
+import threading
 import time
 from collections.abc import Callable
 from socket import MSG_DONTWAIT, SHUT_WR, SO_ERROR, SOL_SOCKET, SocketType
@@ -30,7 +31,16 @@ _FIRST_WINDOW_BYTES = 4096
 _LINGER_POLL_S = 0.02
 _LINGER_TIMEOUT_S = 5.0
 """How long a closing socket waits for a reader that takes nothing."""
-_read_buffer = memoryview(bytearray(_MAX_HELD_BYTES))
+
+
+class _ReadBuffer(threading.local):
+    """One for each event loop. Two loops that shared one would pass on each other's bytes."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(_MAX_HELD_BYTES))
+
+
+_read_buffer = _ReadBuffer()
 """Bounds one read, which is all that a stalled reader leaves with us."""
 
 
@@ -121,7 +131,7 @@ class Endpoint:
         """Pass on one packet, and say whether more may be waiting."""
         assert self._sock
         try:
-            size = self._sock.recv_into(_read_buffer, 0, MSG_DONTWAIT)
+            size = self._sock.recv_into(_read_buffer.view, 0, MSG_DONTWAIT)
         except BlockingIOError:
             return False
         except OSError as error:
@@ -132,7 +142,7 @@ class Endpoint:
             self.adjust_watch()
         elif self.state == "open":
             self.heard_at = time.monotonic()
-            data = _read_buffer[:size].tobytes()
+            data = _read_buffer.view[:size].tobytes()
             if self._held_bytes is not None:
                 self._held_bytes += size
                 self.adjust_watch()
