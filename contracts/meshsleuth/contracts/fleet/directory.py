@@ -1,5 +1,10 @@
-"""What the attacher knows of a compose project, for the sidecars and the diagnoser."""
+"""What the attachers know of a stack, for the sidecars and the diagnoser.
 
+A compose project has one attacher, which publishes the whole directory. In a cluster each pod and
+each Service is a *part* of its own, so that a change costs its readers only that part.
+"""
+
+from collections.abc import Iterable
 from typing import Final, Literal
 
 import msgspec
@@ -13,6 +18,8 @@ type State = Literal["created", "running", "exited", "removed"]
 
 
 class Container(msgspec.Struct):
+    """A container of a compose project, or a pod."""
+
     id: str
     name: str
     service: str
@@ -44,18 +51,46 @@ class Container(msgspec.Struct):
         return f"exited with status {self.exit_code}" if self.state == "exited" else "was removed"
 
 
+class VirtualService(msgspec.Struct):
+    """A Kubernetes Service: a name, and mostly an address, that stands for some pods."""
+
+    name: str
+    service: str
+    """The workload behind it. With several or none, its own name."""
+    addresses: list[str]
+    """Empty if it is headless."""
+    backends: dict[int, list[str]] = {}
+    """By its port, the address and port of each pod that gets new connections."""
+    unready: list[str] = []
+    """The addresses of its other pods, which may still have older connections."""
+    outage: str | None = None
+    """Why it has no backend, in words that follow the service's name."""
+
+
 class Directory(msgspec.Struct):
     containers: list[Container] = []
     outsiders: list[str] = []
     """IPv4 addresses on the project's networks that are not the project's."""
+    virtual_services: list[VirtualService] = []
 
 
 class _StoredDirectory(msgspec.Struct):
     containers: list[msgspec.Raw] = []
     outsiders: list[str] = []
+    virtual_services: list[msgspec.Raw] = []
 
 
 def decode_directory(stored: bytes | None) -> Directory:
     for found in readable([stored] if stored else [], _StoredDirectory):
-        return Directory(readable(found.containers, Container), found.outsiders)
+        virtual_services = readable(found.virtual_services, VirtualService)
+        return Directory(readable(found.containers, Container), found.outsiders, virtual_services)
     return Directory()
+
+
+def merged(parts: Iterable[Directory]) -> Directory:
+    whole = Directory()
+    for part in parts:
+        whole.containers += part.containers
+        whole.outsiders += part.outsiders
+        whole.virtual_services += part.virtual_services
+    return whole
