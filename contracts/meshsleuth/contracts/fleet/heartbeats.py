@@ -70,6 +70,12 @@ class Heartbeat(msgspec.Struct):
     open_ages_s: list[float] = []
     """How long ago the oldest requests began that still have a call to be answered."""
 
+    @property
+    def routing(self) -> tuple[object, ...]:
+        """All that other sidecars may use, besides `unseen`. They hear of no other change."""
+        place = (self.service, self.host, self.container, self.listens, self.upstreams)
+        return (*place, self.callees, self.transparent, self.inbound_left_alone)
+
 
 def decode_heartbeats(stored: Iterable[bytes]) -> list[Heartbeat]:
     return readable(stored, Heartbeat)

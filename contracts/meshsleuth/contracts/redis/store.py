@@ -23,15 +23,39 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function whole(number) return string.format('%.0f', number) end
 """
 
+CHANGES_KEPT_S: Final = 300
+"""A sidecar that was away for longer reads the whole roster again."""
+SMALL_FLEET: Final = 50
+"""Up to so many sidecars, each change wakes them all. In a larger fleet changes are more frequent
+and have more readers, so those that can wait are left to each sidecar's next heartbeat."""
+
+BUMP_KEYS: Final = (keys.VERSION, keys.CHANGED, keys.PAST_VERSIONS, keys.ALIVE)
+"""The first keys of each script that begins with `BUMP_LUA`."""
 # Versions follow the clock, so they still rise after Redis has lost its data. The announcement may
-# fail, for an ACL user with no channels: each heartbeat finds the new version too.
+# fail, for an ACL user with no channels: each heartbeat finds the new version too. An earlier
+# release bumps without noting what has changed, and then no past version can be built upon.
 BUMP_LUA: Final = f"""{NOW_MS_LUA}
-local function bump()
-  local version = whole(math.max(now, tonumber(redis.call('GET', KEYS[1]) or 0) + 1))
-  redis.call('SET', KEYS[1], version)
-  redis.pcall('PUBLISH', '{keys.CHANGES}', version)
+local VERSION, CHANGED, PAST_VERSIONS, ALIVE = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local SIDECAR, PART, ALL_RULES = 's', 'p', 'r'
+local function is_noted(version)
+  return redis.call('ZCOUNT', PAST_VERSIONS, version, version) > 0
+end
+local function bump(entries, is_urgent)
+  local past = redis.call('GET', VERSION)
+  local version = whole(math.max(now, tonumber(past or 0) + 1))
+  redis.call('SET', VERSION, version)
+  if not (past and is_noted(past)) then redis.call('DEL', PAST_VERSIONS) end
+  redis.call('ZADD', PAST_VERSIONS, version, past or 'none')
+  for _, entry in ipairs(entries) do redis.call('ZADD', CHANGED, version, entry) end
+  local old = whole(now - {CHANGES_KEPT_S * 1000})
+  redis.call('ZREMRANGEBYSCORE', PAST_VERSIONS, '-inf', old)
+  redis.call('ZREMRANGEBYSCORE', CHANGED, '-inf', old)
+  if is_urgent or redis.call('ZCARD', ALIVE) <= {SMALL_FLEET} then
+    redis.pcall('PUBLISH', '{keys.CHANGES}', version)
+  end
   return version
 end
+local function bump_rules() return bump({{ALL_RULES}}, true) end
 """
 
 _APPEND_LUA = f"""
@@ -42,9 +66,9 @@ return 1
 """
 
 _SIGN_OFF_LUA = f"""{BUMP_LUA}
-local was_there = redis.call('ZREM', KEYS[2], ARGV[1]) + redis.call('HDEL', KEYS[3], ARGV[1])
-redis.call('HDEL', KEYS[4], ARGV[1])
-if was_there > 0 then bump() end
+local was_there = redis.call('ZREM', ALIVE, ARGV[1]) + redis.call('HDEL', KEYS[5], ARGV[1])
+redis.call('HDEL', KEYS[6], ARGV[1])
+if was_there > 0 then bump({{SIDECAR .. ARGV[1]}}, true) end
 """
 
 
@@ -100,12 +124,12 @@ def as_seconds(time: Sequence[bytes]) -> float:
 
 async def bump_version(redis: Redis) -> int:
     """Make every sidecar read the rules again, and return the version that they will confirm."""
-    return int(await redis.eval(f"{BUMP_LUA} return bump()", 1, keys.VERSION))
+    return int(await redis.eval(f"{BUMP_LUA} return bump_rules()", len(BUMP_KEYS), *BUMP_KEYS))
 
 
 async def sign_off(redis: Redis, instance: str) -> None:
     """Take a sidecar off the roster, so that it is neither sent our header nor taken for silent."""
-    names = (keys.VERSION, keys.ALIVE, keys.HEARTBEATS, keys.LAST_SEEN)
+    names = (*BUMP_KEYS, keys.HEARTBEATS, keys.LAST_SEEN)
     await redis.eval(_SIGN_OFF_LUA, len(names), *names, instance)
 
 

@@ -33,10 +33,10 @@ _RETRY_S = 1.0
 
 # Only a rule that is still there: it may have been cleared while it awaited confirmation.
 _EXTEND_LUA = f"""{store.BUMP_LUA}
-if redis.call('HEXISTS', KEYS[2], ARGV[1]) == 0 then return 0 end
-redis.call('HSET', KEYS[2], ARGV[1], ARGV[2])
-redis.call('HSET', KEYS[3], ARGV[1], ARGV[3])
-return bump()
+if redis.call('HEXISTS', KEYS[5], ARGV[1]) == 0 then return 0 end
+redis.call('HSET', KEYS[5], ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[6], ARGV[1], ARGV[3])
+return bump_rules()
 """
 
 
@@ -73,7 +73,7 @@ class FaultControl:
             await self._announce(concerned - missing, _CATCH_UP_S)
             raise UnconfirmedError(missing)
         fault, rule = _begin(spec, fault_id, warning, await store.now_s(self._redis))
-        names = (keys.VERSION, keys.RULES, keys.FAULTS)
+        names = (*store.BUMP_KEYS, keys.RULES, keys.FAULTS)
         version = await self._redis.eval(
             _EXTEND_LUA, len(names), *names, fault_id, rule, fault.model_dump_json()
         )

@@ -1,4 +1,4 @@
-"""Send a heartbeat each second, and take the roster and the fault rules from the reply.
+"""Send a heartbeat each second, and take the changes to the roster and the rules from the reply.
 
 Redis keeps a version that rises with each change to either. A heartbeat names the version that its
 sidecar acts on, which is how the diagnoser knows that a fault is in force.
@@ -8,22 +8,18 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from meshsleuth.contracts.faults.rules import Rule, RuleHeader, decode_rules
 from meshsleuth.contracts.fleet.decoding import readable
-from meshsleuth.contracts.fleet.directory import decode_directory
-from meshsleuth.contracts.fleet.heartbeats import (
-    INTERVAL_S,
-    SILENT_AFTER_S,
-    Heartbeat,
-    decode_heartbeats,
-)
-from meshsleuth.contracts.redis import keys, store
+from meshsleuth.contracts.fleet.heartbeats import INTERVAL_S, Heartbeat
+from meshsleuth.contracts.fleet.roster_changes import Changes, exchange_heartbeat
+from meshsleuth.contracts.redis import store
+from meshsleuth.sidecar.control.announcements import Announcements
 from meshsleuth.sidecar.control.fault_hits import FaultHits
 from meshsleuth.sidecar.control.redis_link import RETRY_S, RedisLink, wait_at_most
+from meshsleuth.sidecar.control.roster_copy import RosterCopy
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.peers.roster import Roster
@@ -35,40 +31,6 @@ _INTRODUCTION_TIMEOUT_S = 0.3
 """The container's connections wait meanwhile."""
 _LATEST_BEAT_S = 1.2 * INTERVAL_S
 _REJOIN_S = 3 * INTERVAL_S
-
-_CONTROL_KEYS = (
-    keys.VERSION,
-    keys.ALIVE,
-    keys.HEARTBEATS,
-    keys.LAST_SEEN,
-    keys.RULES,
-    keys.DIRECTORY,
-)
-_SYNC_LUA = f"""{store.BUMP_LUA}
-redis.call('HSET', KEYS[3], ARGV[1], ARGV[2])
-redis.call('HSET', KEYS[4], ARGV[1], whole(now))
-local changes = redis.call('ZADD', KEYS[2], whole(now), ARGV[1])
-  + redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', whole(now - {SILENT_AFTER_S * 1000}))
-local version = redis.call('GET', KEYS[1])
-if changes > 0 or not version or ARGV[3] == '0' then version = bump() end
-if version == ARGV[3] then return {{}} end
-local sidecars = {{}}
-for _, instance in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do
-  sidecars[#sidecars + 1] = redis.call('HGET', KEYS[3], instance) or nil
-end
-local directory = redis.call('GET', KEYS[6]) or ''
-return {{version, whole(now), sidecars, redis.call('HVALS', KEYS[5]), directory}}
-"""
-
-
-class _Snapshot(NamedTuple):
-    """The script's reply, which it gives only if our version is out of date."""
-
-    version: bytes
-    now_ms: bytes
-    heartbeats: list[bytes]
-    rules: list[bytes]
-    directory: bytes
 
 
 class Heartbeats:
@@ -90,7 +52,8 @@ class Heartbeats:
         self._hits = hits
         self._on_roster = on_roster
         self._unknown_rules: set[str] = set()
-        self._has_news = False
+        self._copy = RosterCopy(heartbeat.service)
+        self._announcements = Announcements()
         self._keep_peers_until = 0.0
         self._is_due = asyncio.Event()
 
@@ -98,8 +61,7 @@ class Heartbeats:
         self._is_due.set()
 
     def announce(self) -> None:
-        """Make the other sidecars read our heartbeat again."""
-        self._has_news = True
+        """Tell the other sidecars now what has changed in our heartbeat, if it concerns them."""
         self._is_due.set()
 
     async def introduce(self) -> None:
@@ -119,7 +81,7 @@ class Heartbeats:
             self._is_due.clear()
             self._monitor.faults.forget_expired(self._monitor.clock())
             try:
-                # After a change, go again at once: that heartbeat is the confirmation.
+                # The next heartbeat is the confirmation.
                 while await self._beat():
                     pass
             except store.STORE_ERRORS as error:
@@ -127,28 +89,29 @@ class Heartbeats:
             await wait_at_most(self._is_due, RETRY_S if self._link.is_lost else _LATEST_BEAT_S)
 
     async def _beat(self) -> bool:
-        """Say whether we now act on a new version."""
+        """Say whether we now act on a new version, for whose confirmation somebody may wait."""
         await self._hits.report()
-        beat, clock = self._updated_heartbeat(), self._monitor.clock
+        # A copy, since the heartbeat may change while we wait for the reply.
+        beat, clock = replace(self._updated_heartbeat()), self._monitor.clock
         asked = clock()
         rejoined = 0 < self._keep_peers_until < asked
-        # With version 0, the script tells all sidecars to read the roster again.
-        known_version = 0 if self._has_news else -1 if rejoined else beat.version
-        self._has_news = False
-        arguments = (beat.instance, msgspec.json.encode(beat), known_version)
-        redis = self._link.redis
-        reply = await redis.eval(_SYNC_LUA, len(_CONTROL_KEYS), *_CONTROL_KEYS, *arguments)
+        urgency = self._announcements.urgency_of(beat, asked)
+        known_version = 0 if rejoined else self._copy.version
+        changes = await exchange_heartbeat(self._link.redis, beat, urgency, known_version)
+        self._announcements.note_stored(beat, urgency, asked)
         if self._link.is_lost:
             self._link.note_return()
             self._keep_peers_until = clock() + _REJOIN_S
         elif rejoined:
             self._keep_peers_until = 0.0
-        if not reply:
+        if changes is None:
             return False
-        snapshot = _Snapshot(*reply)
-        self._link.clock_offset_s = int(snapshot.now_ms) / 1000 - clock()
-        self._take_roster(snapshot)
-        return await self._take_rules(snapshot, asked)
+        self._link.clock_offset_s = changes.now_s - clock()
+        self._take_roster(changes)
+        if changes.rules is not None:
+            return await self._take_rules(changes.rules, changes, asked)
+        self._heartbeat.version = changes.version
+        return len(self._copy.peers) <= store.SMALL_FLEET
 
     def _updated_heartbeat(self) -> Heartbeat:
         beat, monitor = self._heartbeat, self._monitor
@@ -162,28 +125,22 @@ class Heartbeats:
         beat.queued_records, beat.dropped_records = self._outbox.queued, self._outbox.dropped
         return beat
 
-    def _take_roster(self, snapshot: _Snapshot) -> None:
-        beat, before = self._heartbeat, self._monitor.roster
-        peers = {peer.instance: peer for peer in decode_heartbeats(snapshot.heartbeats)}
-        if self._keep_peers_until:
-            # The others lost Redis too, and need a moment to report back.
-            peers = {peer.instance: peer for peer in before.sidecars} | peers
-        beat.replicas = sum(peer.service == beat.service for peer in peers.values())
-        directory = decode_directory(snapshot.directory) if snapshot.directory else before.directory
-        self._on_roster(Roster(peers.values(), directory, beat.host))
+    def _take_roster(self, changes: Changes) -> None:
+        beat, copy = self._heartbeat, self._copy
+        # The others lost Redis too, and need a moment to report back.
+        if copy.apply(changes, keep_missing=bool(self._keep_peers_until)):
+            beat.replicas = len(copy.replicas)
+            self._on_roster(Roster(copy.peers.values(), copy.directory, beat.host))
 
-    async def _take_rules(self, snapshot: _Snapshot, asked: float) -> bool:
-        beat, now_s = self._heartbeat, int(snapshot.now_ms) / 1000
-        understood = decode_rules(snapshot.rules)
-        self._monitor.faults.replace(understood, now_s, asked)
+    async def _take_rules(self, rules: list[bytes], changes: Changes, asked: float) -> bool:
+        beat, understood = self._heartbeat, decode_rules(rules)
+        self._monitor.faults.replace(understood, changes.now_s, asked)
         if not await self._jvms.confirm_rules():
             return False
-        beat.joined = beat.joined or int(snapshot.version)
-        if not self._understands(snapshot.rules, understood, now_s):
-            # Any version but 0, which would announce a new sidecar with each heartbeat.
-            beat.version = beat.version or 1
+        beat.joined = beat.joined or changes.version
+        if not self._understands(rules, understood, changes.now_s):
             return False
-        beat.version = int(snapshot.version)
+        beat.version = changes.version
         return True
 
     def _understands(self, rules: list[bytes], understood: list[Rule], now_s: float) -> bool:
