@@ -1,19 +1,23 @@
-"""A service's containers, as `/api/v1/services` shows them."""
+"""Each service's containers, as `/api/v1/services` shows them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.api.services import ContainerStatus, UnseenConnection
-from meshsleuth.contracts.fleet.directory import Container
+from meshsleuth.contracts.fleet.directory import Container, VirtualService
 from meshsleuth.contracts.fleet.heartbeats import Unseen
 from meshsleuth.diagnoser.control.fleet import Fleet
 
 
-def containers_of(service: str, fleet: Fleet) -> list[ContainerStatus]:
+def containers_by_service(fleet: Fleet) -> dict[str, list[ContainerStatus]]:
     sidecars = {sidecar.heartbeat.container: sidecar for sidecar in fleet.sidecars}
-    statuses = []
-    for container in (c for c in fleet.containers if c.service == service):
+    services_at = _services_by_address(fleet)
+    statuses = defaultdict(list)
+    for container in fleet.containers:
         sidecar = sidecars.get(container.id)
         unseen = sidecar.heartbeat.unseen if sidecar else []
-        statuses.append(
+        statuses[container.service].append(
             ContainerStatus(
                 id=container.id,
                 name=container.name,
@@ -29,17 +33,24 @@ def containers_of(service: str, fleet: Fleet) -> list[ContainerStatus]:
                 problem=container.problem,
                 listening_ports=len(container.ports),
                 ports=container.ports,
-                unseen_connections=[_describe(one, container, fleet) for one in unseen],
+                unseen_connections=[_describe(one, container, services_at) for one in unseen],
                 inbound_left_alone=sidecar.heartbeat.inbound_left_alone if sidecar else None,
             )
         )
     return statuses
 
 
-def _describe(unseen: Unseen, container: Container, fleet: Fleet) -> UnseenConnection:
+def _services_by_address(fleet: Fleet) -> dict[str, str]:
+    running = [container for container in fleet.containers if container.state == "running"]
+    owners: list[Container | VirtualService] = [*fleet.virtual_services, *running]
+    return {address: owner.service for owner in owners for address in owner.addresses}
+
+
+def _describe(
+    unseen: Unseen, container: Container, services_at: Mapping[str, str]
+) -> UnseenConnection:
     local, remote = Address.parse(unseen.local), Address.parse(unseen.remote)
-    running = (c for c in fleet.containers if c.state == "running")
-    peer = next((c.service for c in running if remote.host in c.addresses), None)
+    peer = services_at.get(remote.host)
     inbound = local.port in container.ports
     return UnseenConnection(
         direction="inbound" if inbound else "outbound",

@@ -21,6 +21,7 @@ from meshsleuth.contracts.faults.rules import (
 )
 from meshsleuth.contracts.faults.spec import Fault, FaultSpec
 from meshsleuth.contracts.redis import keys, store
+from meshsleuth.diagnoser.control.confirmations import await_version
 from meshsleuth.diagnoser.control.fault_renewal import store_renewals
 from meshsleuth.diagnoser.control.fleet import Fleet, read_fleet
 
@@ -77,20 +78,23 @@ class FaultControl:
         version = await self._redis.eval(
             _EXTEND_LUA, len(names), *names, fault_id, rule, fault.model_dump_json()
         )
-        await self._await_version(int(version), concerned, _CATCH_UP_S)
+        await await_version(self._redis, int(version), concerned, _CATCH_UP_S)
         return fault
 
     async def replace_group(self, label: str, group: FaultGroup) -> list[Fault]:
         """Return the kept faults, then the added ones. The others of the label leave no history."""
         known = [fault for fault in await self._stored() if fault.label == label]
         kept = [fault.id for fault in known if fault.id in group.keep]
+        # A renewal needs no confirmation: a sidecar that misses it only lets go sooner.
+        is_change = bool(group.add) or len(kept) < len(known)
+        fleet = await read_fleet(self._redis) if is_change else Fleet()
         await self._forget([fault.id for fault in known if fault.id not in kept])
         await store_renewals(self._redis, kept, group.ttl_s)
         added: dict[str, tuple[Fault, bytes]] = {}
         try:
             if group.add:
                 await self._require_room(len(group.add))
-            now_s, fleet = await store.now_s(self._redis), await read_fleet(self._redis)
+            now_s = await store.now_s(self._redis)
             for spec in group.add:
                 spec.label, spec.ttl_s = label, group.ttl_s
                 while (fault_id := _new_id()) in added:
@@ -102,9 +106,7 @@ class FaultControl:
                 pipeline.hset(keys.RULES, fault_id, rule)
             await pipeline.execute()
         finally:
-            # A renewal needs no confirmation: a sidecar that misses it only lets go sooner.
-            is_change = bool(added) or len(kept) < len(known)
-            missing = await self._announce(await self._speaking(), CONFIRM_S if is_change else 0)
+            missing = await self._announce_to_all(fleet)
         if missing and added:
             await self._forget(added)
             await store.bump_version(self._redis)
@@ -161,7 +163,7 @@ class FaultControl:
         for fault in faults:
             await self._redis.hdel(keys.RULES, fault.id)
             await self._redis.hset(keys.FAULTS, fault.id, fault.model_dump_json())
-        await self._announce(await self._speaking(), CONFIRM_S)
+        await self._announce_to_all(await read_fleet(self._redis))
 
     async def _store_ends_later(self) -> None:
         while faults := list(self._unstored.values()):
@@ -221,23 +223,12 @@ class FaultControl:
         await self._forget(old)
         return len(faults) - len(ended)
 
-    async def _speaking(self) -> set[str]:
-        sidecars = (await read_fleet(self._redis)).sidecars
-        return {sidecar.heartbeat.instance for sidecar in sidecars if sidecar.state != "silent"}
-
     async def _announce(self, instances: set[str], timeout_s: float) -> set[str]:
         version = await store.bump_version(self._redis)
-        return await self._await_version(version, instances, timeout_s)
+        return await await_version(self._redis, version, instances, timeout_s)
 
-    async def _await_version(self, version: int, instances: set[str], wait_s: float) -> set[str]:
-        """Return the sidecars that have not confirmed in time. One that signed off is excused."""
-        give_up = time.monotonic() + wait_s
-        while True:
-            beats = [sidecar.heartbeat for sidecar in (await read_fleet(self._redis)).sidecars]
-            missing = instances & {beat.instance for beat in beats if beat.version < version}
-            if not missing or time.monotonic() > give_up:
-                return missing
-            await asyncio.sleep(0.01)
+    async def _announce_to_all(self, fleet: Fleet) -> set[str]:
+        return await self._announce({beat.instance for beat in fleet.speaking}, CONFIRM_S)
 
 
 def _new_id() -> str:
@@ -277,7 +268,9 @@ def _concerned(spec: FaultSpec, fleet: Fleet) -> tuple[set[str], set[str]]:
     sidecars = fleet.sidecars
     beats = [sidecar.heartbeat for sidecar in sidecars]
     services = {name for beat in beats for name in (beat.service, *beat.callees)}
-    services |= {container.service for container in fleet.containers}
+    services |= {one.service for one in fleet.containers} | {
+        one.service for one in fleet.virtual_services
+    }
     known = ", ".join(sorted(services)) or "none"
     receivers = (b for b in beats if b.listens or (b.transparent and not b.inbound_left_alone))
     own = {b.instance for b in receivers if b.service == spec.service}

@@ -1,15 +1,16 @@
 """Which sidecars exist, going by their heartbeats, and which containers they should cover."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
 from meshsleuth.contracts.api.services import SidecarState
-from meshsleuth.contracts.fleet.directory import Container, decode_directory
+from meshsleuth.contracts.fleet.directory import Container, VirtualService, decode_directory, merged
 from meshsleuth.contracts.fleet.heartbeats import (
     SILENT_AFTER_S,
     Heartbeat,
@@ -38,9 +39,14 @@ class Sidecar:
 
 @dataclass(frozen=True)
 class Fleet:
-    sidecars: list[Sidecar]
-    containers: list[Container]
-    attacher: Literal["live", "silent"] | None
+    sidecars: list[Sidecar] = field(default_factory=list)
+    containers: list[Container] = field(default_factory=list)
+    virtual_services: list[VirtualService] = field(default_factory=list)
+    attacher: Literal["live", "silent"] | None = None
+
+    @property
+    def speaking(self) -> list[Heartbeat]:
+        return [sidecar.heartbeat for sidecar in self.sidecars if sidecar.state != "silent"]
 
     def silent_services(self, until_s: float) -> list[str]:
         names = {
@@ -78,10 +84,13 @@ async def read_fleet(redis: Redis) -> Fleet:
     pipeline.hgetall(keys.LAST_SEEN)
     pipeline.hgetall(keys.HEARTBEATS)
     pipeline.get(keys.DIRECTORY)
+    pipeline.hvals(keys.DIRECTORY_PARTS)
     pipeline.exists(keys.ATTACHER_ALIVE)
-    time, last_seen, heartbeats, directory, alive = await pipeline.execute()
+    time, last_seen, heartbeats, whole, parts, alive = await pipeline.execute()
     now_s = store.as_seconds(time)
-    containers = decode_directory(directory).containers
+    parts = [whole, *parts] if whole else parts
+    directory = merged(map(decode_directory, parts))
+    containers = sorted(directory.containers, key=lambda container: container.name)
     running = {container.id for container in containers if container.state == "running"}
     heard = [
         (beat, int(last_seen[beat.instance.encode()]) / 1000)
@@ -92,14 +101,17 @@ async def read_fleet(redis: Redis) -> Fleet:
     # Versions follow the clock, which bounds the wait for a sidecar that has just died.
     known_to_all = min((beat.version for beat in speaking if beat.joined), default=0)
     introduced = max(known_to_all, (now_s - _INTRODUCTION_S) * 1000)
+    joins: dict[str, list[int]] = defaultdict(list)
+    for beat in speaking:
+        joins[beat.service].append(beat.joined)
+    last_join = {service: max(versions) for service, versions in joins.items()}
 
     def is_missed(beat: Heartbeat, seen_s: float) -> bool:
         if beat.container:
             return beat.container in running
         # A newer sidecar stands in for this one only if the service is back at its old strength.
-        replicas = [other for other in speaking if other.service == beat.service]
-        has_newcomer = any(other.joined > seen_s * 1000 for other in replicas)
-        return not has_newcomer or len(replicas) < beat.replicas
+        has_newcomer = last_join.get(beat.service, 0) > seen_s * 1000
+        return not has_newcomer or len(joins[beat.service]) < beat.replicas
 
     sidecars = []
     for beat, seen_s in heard:
@@ -114,7 +126,9 @@ async def read_fleet(redis: Redis) -> Fleet:
             sidecars.append(Sidecar(beat, seen_s, "silent"))
     with suppress(ResponseError):  # Only tidying, which a Redis that takes no writes refuses.
         await pipeline.execute()
-    return Fleet(sidecars, containers, None if not directory else "live" if alive else "silent")
+    if not parts:
+        return Fleet(sidecars)
+    return Fleet(sidecars, containers, directory.virtual_services, "live" if alive else "silent")
 
 
 def deepest_stalls(reports: Sequence[ReportedStall]) -> list[Stall]:

@@ -26,7 +26,7 @@ _SHOWN = 5
 
 async def read_points(redis: Redis, service: str) -> Listing:
     """Return the points by name, with the counts of all replicas added up."""
-    beats = [one.heartbeat for one in (await read_fleet(redis)).sidecars if one.state != "silent"]
+    beats = (await read_fleet(redis)).speaking
     asked = {beat.instance for beat in beats if beat.service == service and beat.java_agents}
     if not asked:
         having = ", ".join(sorted({beat.service for beat in beats if beat.java_agents})) or "none"

@@ -15,7 +15,7 @@ from meshsleuth.contracts.api.services import (
     SidecarStatus,
     Topology,
 )
-from meshsleuth.diagnoser.control.container_status import containers_of
+from meshsleuth.diagnoser.control.container_status import containers_by_service
 from meshsleuth.diagnoser.control.fleet import Fleet, Sidecar, read_fleet
 from meshsleuth.diagnoser.counts.tallies import QUEUE, SKIPPED, EdgeCount, Tally
 from meshsleuth.diagnoser.storage import metric_series
@@ -58,31 +58,30 @@ def services_of(tally: Tally, fleet: Fleet) -> Services:
         if sidecar.state != "joining":
             sidecars[sidecar.heartbeat.service].append(sidecar)
     hidden = {name for sidecar in fleet.sidecars for name in sidecar.heartbeat.hidden_by_tls}
+    containers, queues = containers_by_service(fleet), _queues_by_broker(tally)
     services = [
         Service(
             name=name,
             sidecars=sum(sidecar.state == "live" for sidecar in sidecars[name]),
             skipped_checks=tally[SKIPPED, name],
             instances=[_status(sidecar) for sidecar in sidecars[name]],
-            containers=containers_of(name, fleet),
-            queues=_queues_of(name, tally),
+            containers=containers.get(name, []),
+            queues=queues.get(name, []),
             hidden_by_tls=name in hidden,
             **_traffic_of(edges[name]),
         )
-        for name in sorted({*edges, *sidecars, *(c.service for c in fleet.containers)})
+        for name in sorted({*edges, *sidecars, *containers})
     ]
     return Services(items=services, attacher=fleet.attacher)
 
 
-def _queues_of(broker: str, tally: Tally) -> list[Queue]:
-    return [
-        Queue(
-            name=queue,
-            published=tally[QUEUE, broker, queue, "published"],
-            consumed=tally[QUEUE, broker, queue, "consumed"],
-        )
-        for queue in tally.queues_of(broker)
-    ]
+def _queues_by_broker(tally: Tally) -> dict[str, list[Queue]]:
+    queues = defaultdict(list)
+    for broker, queue in tally.queues():
+        published = tally[QUEUE, broker, queue, "published"]
+        consumed = tally[QUEUE, broker, queue, "consumed"]
+        queues[broker].append(Queue(name=queue, published=published, consumed=consumed))
+    return queues
 
 
 def topology_of(window: Window) -> Topology:

@@ -128,9 +128,6 @@ class Tally(Counter[Key]):
     def edges(self) -> list[EdgeCount]:
         return [EdgeCount._make((*(*key, None)[:5], count)) for key, count in self._of_kind(EDGE)]
 
-    def queues_of(self, broker: str) -> list[str]:
-        return [queue for owner, queue in self.queues() if owner == broker]
-
     def skipped_checks(self) -> int:
         return sum(count for _, count in self._of_kind(SKIPPED))
 

@@ -24,8 +24,8 @@ from meshsleuth.contracts.redis import keys
 from meshsleuth.contracts.redis.keys import PARTITIONS, partition_of
 from meshsleuth.contracts.spans import otlp
 from meshsleuth.contracts.spans.reader import BadSpanError, Reading
-from meshsleuth.diagnoser.control.fleet import read_fleet
 from meshsleuth.diagnoser.ingest.submission import submit
+from meshsleuth.diagnoser.otlp_intake.covered_services import CoveredServices
 from meshsleuth.diagnoser.otlp_intake.error_samples import ErrorSamples
 from meshsleuth.diagnoser.spans.naming import SpanNamer
 
@@ -64,6 +64,7 @@ class Intake:
         """With `behind_sidecars`, a service's sidecar has read each export on its way here."""
         self._redis = redis
         self._behind_sidecars = behind_sidecars
+        self._covered = CoveredServices(redis)
         self._operations: dict[str, set[str]] = {}
         self._namer, self._naming = SpanNamer(), threading.Lock()
         self._error_samples = ErrorSamples()
@@ -71,8 +72,7 @@ class Intake:
 
     async def take(self, signal: Signal, body: bytes, is_json: bool) -> Message:
         """Store an export, and return the protocol's response to it."""
-        fleet = await read_fleet(self._redis)
-        covered = {one.heartbeat.service.lower() for one in fleet.sidecars if one.state != "silent"}
+        covered = await self._covered.read()
         read = {"traces": self._traces, "metrics": self._metrics, "logs": self._logs}[signal]
         taken = _Taken()
         async with self._turn:

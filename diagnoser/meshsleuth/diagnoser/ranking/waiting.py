@@ -10,12 +10,15 @@ from typing import Any
 
 from redis.asyncio import Redis
 
+from meshsleuth.contracts.fleet.heartbeats import INTERVAL_S
 from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser.control.fleet import Sidecar, read_fleet
 from meshsleuth.diagnoser.storage.stretches import Stretch
 
 _POLL_S = 0.05
+_PAUSE_PER_READ = 4
+"""A large fleet is slow to read, and ingest needs most of the time."""
 _FLUSH_S = 0.3
 """A sidecar holds a record for 200 ms."""
 _SPANS_ARRIVE_S = 6.0
@@ -29,10 +32,12 @@ async def await_records(
 ) -> str | None:
     """Return what is still missing after `most_s`. Work may begin `linger_s` after the end."""
     give_up = time.monotonic() + most_s
+    asked = time.monotonic()
     while missing := await _unfinished(redis, stretch, stretch.end_s + linger_s):
-        if time.monotonic() > give_up:
+        if (now := time.monotonic()) > give_up:
             return missing
-        await asyncio.sleep(_POLL_S)
+        await asyncio.sleep(min(max(_POLL_S, _PAUSE_PER_READ * (now - asked)), INTERVAL_S))
+        asked = time.monotonic()
     sent_s = await store.now_s(redis) + _FLUSH_S
     while True:
         now_s = await store.now_s(redis)
