@@ -6,8 +6,8 @@ import pytest
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.compose_command import split_arguments
-from meshsleuth.compose.control_plane.config_copy import ConfigCopy
-from meshsleuth.compose.flags import Flags, GivenFlags
+from meshsleuth.platforms.config_copy import ConfigCopy
+from meshsleuth.platforms.flags import Flags, GivenFlags
 
 EARLIER = Flags(("api", "web"), ("db",), "/my checks.yaml", expose=True, workers=2, port=7200)
 

@@ -8,8 +8,8 @@ import pytest
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.doctor import machine
 from meshsleuth.compose.doctor.scratch_container import trial
-from meshsleuth.compose.engine.client import docker_engine
-from meshsleuth.compose.engine.host import Host
+from meshsleuth.compose.host import Host
+from meshsleuth.platforms.engine.client import docker_engine
 from tests.support.harness import run_cli
 from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from meshsleuth.compose.project import DOCKER_SOCKET, LAUNCHER_SOCKET
+from meshsleuth.compose.project import DOCKER_SOCKET
+from meshsleuth.platforms.paths import LAUNCHER_SOCKET
 from tests.compose.observing import Observers
 from tests.support.harness import eventually, fetch, new_trace
 from tests.support.stacks import DOCKER_MARKS, docker, inspect, main_process, nftables_tables

@@ -12,7 +12,6 @@ import h11
 from meshsleuth.cli.csv_input import read_columns
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.java.dockerfile import rewrite
 from meshsleuth.contracts.faults.replace import field_steps
 from meshsleuth.contracts.logs.reader import LogReader
 from meshsleuth.contracts.naming import OperationNamer
@@ -23,6 +22,7 @@ from meshsleuth.diagnoser.counts.tallies import tally_of
 from meshsleuth.diagnoser.export.transaction_spans import spans_of
 from meshsleuth.diagnoser.trace_files.diagnosis import read_traces
 from meshsleuth.diagnoser.transactions.assembly import assemble
+from meshsleuth.platforms.java.dockerfile import rewrite
 from meshsleuth.sidecar.java.counters import figures_in
 from meshsleuth.sidecar.linking import trace_headers
 from meshsleuth.sidecar.protocols.http2.frames import PREFACE, literal, make_frame

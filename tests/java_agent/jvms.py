@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support.harness import eventually, free_port, listens, missing
 
 ROOT = Path(__file__).parents[2]
-AGENT = ROOT / "compose/meshsleuth/compose/java/agent.jar"
+AGENT = ROOT / "platforms/meshsleuth/platforms/java/agent.jar"
 RELEASES = (8, 17, 21, 25)
 H2, HSQLDB = Path("/usr/share/java/h2.jar"), Path("/usr/share/java/hsqldb1.8.0.jar")
 

@@ -1,6 +1,7 @@
 """Reach a plan's stack, and say whether it is healthy."""
 
 import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -9,34 +10,39 @@ from meshsleuth.campaigns.plans.model import StackSettings
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.http_client import fetch
 from meshsleuth.common.web.models import Page
-from meshsleuth.compose.project import Project
 from meshsleuth.contracts.api.client import Client
 from meshsleuth.contracts.api.services import Service, Services, Topology
 from meshsleuth.contracts.faults.spec import Fault
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.registry import CONNECTORS
+from meshsleuth.platforms.location import NotAttachedError
 
 _HEALTH_TIMEOUT_S = 5
 
 
-def open_stack(settings: StackSettings, folder: Path) -> Stack:
-    """Touch nothing yet."""
+def open_stack(settings: StackSettings, folder: Path, *, live: bool = True) -> Stack:
+    """Change nothing. Unless it is `live`, do not even look."""
     kind = CONNECTORS[settings.connector.type]
     connector = kind(
         kind.Settings.model_validate(settings.connector.options, context=folder), folder
     )
     diagnoser = Client(settings.url) if settings.url else None
+    if live and not diagnoser and (platform := settings.location.platform()).forwards_port:
+        with suppress(NotAttachedError):
+            diagnoser = platform.diagnoser()
     if diagnoser and settings.token:
         diagnoser.token = settings.token
-    return Stack(connector, diagnoser, settings.project)
+    return Stack(connector, diagnoser, settings.project, settings.namespace, settings.context)
 
 
-def with_diagnoser(settings: StackSettings, usual_url: str | None) -> StackSettings:
-    """Find its diagnoser, if it names none. A stack need not have one."""
-    if settings.url or settings.connector.type != "docker":
+def located(settings: StackSettings, usual_url: str | None) -> StackSettings:
+    """Settle where it is, so that a later undo finds the same stack. It need have no diagnoser."""
+    platform = settings.location.platform()
+    settings = settings.model_copy(update={"context": platform.pinned().context})
+    if settings.url or settings.connector.type != "docker" or platform.forwards_port:
         return settings
     try:
-        url = Project(settings.project).diagnoser_url() if settings.project else usual_url
+        url = platform.diagnoser().url if settings.project else usual_url
         if url:
             Client(url).get("/healthz")
     except UserError:

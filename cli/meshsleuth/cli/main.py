@@ -4,8 +4,10 @@ from meshsleuth.cli.application import application, run
 from meshsleuth.cli.commands import (
     advise,
     aging,
+    attach,
     augment,
     campaign,
+    chart,
     check,
     compare,
     demo,
@@ -21,18 +23,18 @@ from meshsleuth.cli.commands import (
     record,
     servers,
     show,
-    stack,
     status,
+    up,
 )
 from meshsleuth.cli.commands.open import open_dashboard
 
 app = application(
     "Find the service that is to blame. To see how, run: meshsleuth demo",
     demo.demo,
-    stack.up,
-    stack.down,
-    stack.attach,
-    stack.detach,
+    up.up,
+    up.down,
+    attach.attach,
+    attach.detach,
     load.load,
     rank.rank,
     errors.errors,
@@ -51,6 +53,7 @@ app = application(
     augment.augment,
     doctor.doctor,
     doctor.image,
+    chart.chart,
     servers.sidecar,
     servers.diagnoser,
     servers.intake,

@@ -1,27 +1,60 @@
 """Flags that several commands share."""
 
+import inspect
 from collections.abc import Callable
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.project import Project as ComposeProject
-from meshsleuth.contracts.api.client import DEFAULT_URL, Client
+from meshsleuth.contracts.api.client import DEFAULT_URL
+from meshsleuth.platforms.location import Location
 
 Url = Annotated[
     str | None,
     typer.Option(envvar="MESHSLEUTH_URL", help=f"The diagnoser. By default, {DEFAULT_URL}."),
 ]
 Project = Annotated[str | None, typer.Option("--project", "-p", help="A compose project's name.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="A Kubernetes namespace.")]
+Context = Annotated[
+    str | None, typer.Option(help="Its kubeconfig context. By default, the current one.")
+]
 AllowHost = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
+type Command = Callable[..., None]
 
-def connect(url: str | None, project: str | None) -> Client:
-    return Client(ComposeProject(project).diagnoser_url() if project else url or DEFAULT_URL)
+
+def with_stack(command: Command) -> Command:
+    """Fill a command's parameter `where` from the flags that name a stack."""
+    return _with_location(command, project=Project, namespace=Namespace, context=Context)
+
+
+def with_diagnoser(command: Command) -> Command:
+    """The same, for a command to which a diagnoser's address will do as well."""
+    return _with_location(command, url=Url, project=Project, namespace=Namespace, context=Context)
+
+
+def _with_location(command: Command, **flags: Any) -> Command:
+    @wraps(command)
+    def located(**given: Any) -> None:
+        command(where=Location(**{name: given.pop(name) for name in flags}), **given)
+
+    # Typer reads a command's flags from its signature.
+    parameters = []
+    for one in inspect.signature(command, eval_str=True).parameters.values():
+        if one.name == "where":
+            parameters += [
+                one.replace(name=n, annotation=a, default=None) for n, a in flags.items()
+            ]
+        else:
+            parameters.append(one)
+    located.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    located.__annotations__ = {one.name: one.annotation for one in parameters}
+    return located
 
 
 def parsed[Value](flag: str, parse: Callable[[str], Value], text: str) -> Value:

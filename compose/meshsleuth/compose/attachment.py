@@ -1,11 +1,9 @@
 """`up`, `attach`, `detach` and `down`, as the user's machine carries them out."""
 
 import os
-import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,28 +16,23 @@ from meshsleuth.compose import project as names
 from meshsleuth.compose.compose_command import Compose, folder_of, has_compose_file, split_arguments
 from meshsleuth.compose.control_plane import upgrade
 from meshsleuth.compose.control_plane.api_port import ApiPorts
-from meshsleuth.compose.control_plane.assignment import Assignment
-from meshsleuth.compose.control_plane.config_copy import ConfigCopy
 from meshsleuth.compose.control_plane.container_specs import Parts
 from meshsleuth.compose.control_plane.containers import ControlPlane
 from meshsleuth.compose.control_plane.otel_variables import telemetry_variables
 from meshsleuth.compose.control_plane.rollout import Rollout
-from meshsleuth.compose.engine.client import ENGINE_ERRORS
-from meshsleuth.compose.engine.host import Host
-from meshsleuth.compose.engine.image import ensure_image
-from meshsleuth.compose.engine.interrupts import deferred_interrupts, guarded_interrupts
-from meshsleuth.compose.flags import FLAGS_FILE, Flags, GivenFlags
+from meshsleuth.compose.coverage import ProjectCoverage, containers_of
+from meshsleuth.compose.host import Host
 from meshsleuth.compose.project import Project
-from meshsleuth.compose.server_readiness import ClosedPorts, in_words, wait_for_ports
-from meshsleuth.compose.sidecar_readiness import Coverage, containers_of
+from meshsleuth.compose.server_readiness import in_words, wait_for_ports
 from meshsleuth.contracts.api.client import Client
-
-
-@dataclass(frozen=True)
-class Attached:
-    project: str
-    client: Client
-    closed_ports: list[ClosedPorts]
+from meshsleuth.platforms.assignment import assignment_for
+from meshsleuth.platforms.base import Attached
+from meshsleuth.platforms.config_copy import ConfigCopy
+from meshsleuth.platforms.engine.client import ENGINE_ERRORS, docker_engine
+from meshsleuth.platforms.engine.image import ensure_image
+from meshsleuth.platforms.flags import FLAGS_FILE, Flags, GivenFlags
+from meshsleuth.platforms.interrupts import deferred_interrupts, guarded_interrupts
+from meshsleuth.platforms.location import Location
 
 
 class Attachment:
@@ -71,9 +64,8 @@ class Attachment:
         services = {container["Labels"][names.COMPOSE_SERVICE] for container in containers}
         folder = folder_of(containers[0]["Labels"])
         coverage = self._attach(name, services, folder, given, lambda: None)
-        if restart and (stale := coverage.in_need_of_restart()):
-            self._report(f"Restarting {', '.join(status.name for status in stale)}.")
-            coverage.restart([status.id for status in stale])
+        if restart:
+            coverage.restart_for_unseen_connections()
         return self._once_listening(coverage)
 
     def detach(self, project: str | None, *, purge: bool) -> str:
@@ -109,7 +101,7 @@ class Attachment:
         folder: Path,
         given: GivenFlags,
         start_stack: Callable[[], None],
-    ) -> Coverage:
+    ) -> ProjectCoverage:
         given.check_services(name, services)
         plane = ControlPlane(self._api, Project(name), self._report)
         flags = self._flags(plane, folder, given)
@@ -127,7 +119,7 @@ class Attachment:
             # Sidecars may be reading a copy that is already there.
             is_copied = versions and config.path and plane.read_files(config.path)
             files = {FLAGS_FILE: msgspec.json.encode(flags), **({} if is_copied else config.files)}
-            plane.assign(_assignment(flags, config), files)
+            plane.assign(assignment_for(flags, config), files)
             pool = ThreadPoolExecutor()
             try:
                 with deferred_interrupts():
@@ -136,7 +128,7 @@ class Attachment:
             finally:
                 with deferred_interrupts():
                     pool.shutdown()
-            coverage = Coverage(self._api, name, Client(url.result()), self._report)
+            coverage = ProjectCoverage(self._api, name, Client(url.result()), self._report)
             plane.expose_to(coverage.containers())
             coverage.wait()
         return coverage
@@ -158,26 +150,18 @@ class Attachment:
                     self._report_leftovers(plane)
                 raise
 
-    def _once_listening(self, coverage: Coverage) -> Attached:
+    def _once_listening(self, coverage: ProjectCoverage) -> Attached:
         """The attachment is complete by now, so a Ctrl-C only ends the wait."""
         if closed := wait_for_ports(self._api, coverage, self._report):
             self._report(f"Not listening yet: {in_words(closed)}.")
-        return Attached(coverage.plane.project.name, coverage.client, closed)
+        return Attached(Location(project=coverage.plane.project.name), coverage.client, not closed)
 
     def _flags(self, plane: ControlPlane, folder: Path, given: GivenFlags) -> Flags:
         if upgrade.has_sidecar_containers(plane):
             earlier = upgrade.flags_of_containers(self._api, plane, folder)
         else:
             earlier = plane.stored_flags()
-        if reminder := given.reminder(earlier):
-            self._report(reminder)
-        flags = given.over(earlier)
-        if flags.config and not given.config and not Path(flags.config).is_file():
-            raise UserError(
-                f"The earlier --config, {flags.config}, is gone. "
-                "Name another, or pass --default-config."
-            )
-        return flags
+        return given.in_force(earlier, self._report)
 
     def _parts(self, project: Project) -> Parts:
         host = Host.of(self._api)
@@ -238,6 +222,7 @@ class Attachment:
         raise UserError(f"No compose project {verb}. Start yours with `meshsleuth up`.")
 
 
-def _assignment(flags: Flags, config: ConfigCopy) -> Assignment:
-    skipped = sorted({service.lower() for service in (*flags.skip, *config.skipped)})
-    return Assignment(secrets.token_hex(8), list(flags.only), skipped, config.path)
+@contextmanager
+def open_attachment(report: Callable[[str], None]) -> Iterator[Attachment]:
+    with docker_engine() as api:
+        yield Attachment(api, report)

@@ -10,6 +10,8 @@ from typing import Final
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import DEFAULT_PORT
 from meshsleuth.contracts.fleet.directory import OWN_GROUP
+from meshsleuth.platforms.location import NotAttachedError
+from meshsleuth.platforms.paths import RUN_FOLDER
 
 COMPOSE_PROJECT: Final = "com.docker.compose.project"
 COMPOSE_SERVICE: Final = "com.docker.compose.service"
@@ -24,11 +26,8 @@ IMAGE: Final = "meshsleuth.image"
 API_PORTS: Final = range(DEFAULT_PORT, DEFAULT_PORT + 100)
 """Each watched project takes the first of these that is free."""
 
-RUN_FOLDER: Final = "/run/meshsleuth"
 REDIS_SOCKET: Final = f"{RUN_FOLDER}/redis.sock"
 REDIS_URL: Final = f"unix://{REDIS_SOCKET}"
-LAUNCHER_SOCKET: Final = f"{RUN_FOLDER}/control/launcher.sock"
-"""In a folder that only root may enter, and so no sidecar."""
 DOCKER_SOCKET: Final = "/var/run/docker.sock"
 ROOT_USER: Final = f"0:{OWN_GROUP}"
 PLAIN_USER: Final = f"{OWN_GROUP}:{OWN_GROUP}"
@@ -59,7 +58,7 @@ class Project:
         if found.returncode:
             raise UserError(f"--project: Docker says: {found.stderr.strip()}")
         if not found.stdout.strip():
-            raise UserError(
+            raise NotAttachedError(
                 f"--project: meshsleuth is not attached to {self.name!r}. "
                 f"Run `meshsleuth attach --project {self.name}`."
             )

@@ -15,7 +15,7 @@ from docker import APIClient
 from docker.errors import NotFound
 
 from meshsleuth.compose.control_plane.containers import Listed
-from meshsleuth.compose.sidecar_readiness import Coverage
+from meshsleuth.compose.coverage import ProjectCoverage
 
 BOOT_S = 30
 """How long after its start a container is still taken to be starting."""
@@ -41,7 +41,7 @@ class ClosedPorts:
 
 
 def wait_for_ports(
-    api: APIClient, coverage: Coverage, report: Callable[[str], None]
+    api: APIClient, coverage: ProjectCoverage, report: Callable[[str], None]
 ) -> list[ClosedPorts]:
     """Return those that are still closed."""
     started, announced = time.monotonic(), False
@@ -65,7 +65,7 @@ def in_words(closed: Iterable[ClosedPorts]) -> str:
     )
 
 
-def _closed_ports(api: APIClient, coverage: Coverage) -> Iterator[tuple[ClosedPorts, bool]]:
+def _closed_ports(api: APIClient, coverage: ProjectCoverage) -> Iterator[tuple[ClosedPorts, bool]]:
     """Yield each with whether its container is still starting. One that crashed is not."""
     listening = {status.id: status.ports for status in coverage.wait()}
     for container in coverage.containers():

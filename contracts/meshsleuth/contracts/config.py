@@ -40,7 +40,7 @@ class Sources:
 
     def find(self, name: str) -> Path:
         if self.portable and Path(name).is_absolute():
-            raise ValueError("in a compose stack, write this path relative to this file")
+            raise ValueError("in an attached stack, write this path relative to this file")
         path = self.folder / name
         if not path.is_file():
             raise ValueError(f"there is no file {path}. Paths start at this file's folder")

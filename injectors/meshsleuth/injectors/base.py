@@ -9,14 +9,27 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Section
 from meshsleuth.contracts.api.client import Client
 from meshsleuth.injectors.connectors import Connector
+from meshsleuth.platforms.base import Platform
+from meshsleuth.platforms.location import Location
 
 
 @dataclass(frozen=True)
 class Stack:
     connector: Connector
     diagnoser: Client | None
-    project: str | None
+    project: str | None = None
     """Its compose project, if the plan or the command line names one."""
+    namespace: str | None = None
+    context: str | None = None
+    """These two say the same of a stack in Kubernetes."""
+
+    @property
+    def location(self) -> Location:
+        url = self.diagnoser.url if self.diagnoser else None
+        return Location(url, self.project, self.namespace, self.context)
+
+    def platform(self) -> Platform:
+        return self.location.platform(run=self.connector.run)
 
     def need_diagnoser(self) -> Client:
         if self.diagnoser is None:

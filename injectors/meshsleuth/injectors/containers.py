@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Section
 from meshsleuth.compose import project as labels
+from meshsleuth.compose.docker_command import DockerCommand
 from meshsleuth.injectors.base import Stack
 from meshsleuth.injectors.connectors import Connector
 
@@ -37,33 +38,13 @@ class Selector(Section):
         return self
 
 
-class Containers:
+class Containers(DockerCommand):
     def __init__(self, stack: Stack) -> None:
+        if stack.namespace:
+            raise UserError("This stack is in a cluster. Use the injector 'kubernetes'.")
         if "container" not in stack.connector.target_types:
             raise UserError("This stack's connector has no containers. Use docker or docker-ssh.")
-        self._stack = stack
-
-    def docker(self, *arguments: str) -> str:
-        return self._stack.connector.run(["docker", *arguments])
-
-    def names(self, *filters: str, stopped_too: bool = False) -> list[str]:
-        flags = [*(f"--filter={one}" for one in filters), *(["--all"] if stopped_too else [])]
-        return sorted(self.docker("ps", "--format={{.Names}}", *flags).split())
-
-    def of_project(self, *filters: str) -> list[str]:
-        return self.names(f"label={labels.COMPOSE_PROJECT}={self.project()}", *filters)
-
-    def project(self) -> str:
-        """Never all projects: with none named, it is the one that the diagnoser watches."""
-        if self._stack.project:
-            return self._stack.project
-        if diagnoser := self._stack.diagnoser:
-            serves = (
-                f"--filter=label={labels.URL}={diagnoser.url.replace('localhost', '127.0.0.1')}"
-            )
-            if found := self.docker("ps", serves, f'--format={{{{.Label "{labels.PROJECT}"}}}}'):
-                return found.split()[0]
-        raise UserError("Which compose project? Pass --project, or give the stack a 'project'.")
+        super().__init__(stack.connector.run, stack.project, stack.location.url)
 
     def select(self, selector: Selector) -> list[str]:
         if selector.container:

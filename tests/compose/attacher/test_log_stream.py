@@ -1,4 +1,4 @@
-from meshsleuth.compose.attacher.logs.log_stream import timed_lines
+from meshsleuth.platforms.attacher.logs.log_stream import timed_lines
 
 
 def test_lines_are_put_together_from_dockers_pieces():

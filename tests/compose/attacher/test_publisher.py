@@ -1,10 +1,10 @@
 import asyncio
 import time
 
-from meshsleuth.compose.attacher.publisher import Publisher
 from meshsleuth.contracts.fleet.events import EVENTS_KEPT_S, MAX_ALIKE, Event, stored_events
 from meshsleuth.contracts.logs.error_counts import log_sample
 from meshsleuth.contracts.redis import keys, store
+from meshsleuth.platforms.attacher.publisher import Publisher
 
 
 def test_what_waited_for_redis_is_stored_without_repetitions(processes):

@@ -21,7 +21,9 @@ def run_imports(node):
     children = ast.iter_child_nodes(node)
     if isinstance(node, ast.Import | ast.ImportFrom):
         exec(ast.unparse(node), {})
-    elif isinstance(node, ast.Constant) and re.fullmatch(r"meshsleuth[\w.]+:\w+", str(node.value)):
+    elif isinstance(node, ast.Constant) and re.fullmatch(
+        r"meshsleuth.diagnoser[\w.]+:\w+", str(node.value)
+    ):
         pkgutil.resolve_name(node.value)  # An analysis, which runs in a process of its own.
     elif isinstance(node, ast.If) and "import " in ast.unparse(node):
         condition = ast.unparse(node.test)
@@ -36,9 +38,12 @@ def specs():
     return filter(None, [getattr(module, "__spec__", None) for module in sys.modules.values()])
 
 
-# Most of compose/ is for the user's machine, so a module there counts only if a role imports it.
-COMPOSE = ROOT / "meshsleuth/compose"
-waiting = set(ROOT.rglob("*.py")) - set(COMPOSE.rglob("*.py")) | set(COMPOSE.glob("attacher/*.py"))
+# Most of a platform is for the user's machine, so a module there counts only if a role imports it.
+PLATFORMS = [ROOT / "meshsleuth" / name for name in ("compose", "kubernetes", "platforms")]
+waiting = set(ROOT.rglob("*.py")) - {path for one in PLATFORMS for path in one.rglob("*.py")}
+waiting |= set(ROOT.glob("meshsleuth/*/attacher/*.py")) | set(
+    ROOT.glob("meshsleuth/*/controller/*.py")
+)
 done = set()
 while waiting:
     for path in waiting:

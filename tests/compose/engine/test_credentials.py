@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from meshsleuth.compose.engine.client import docker_engine
-from meshsleuth.compose.engine.image import build
+from meshsleuth.platforms.engine.client import docker_engine
+from meshsleuth.platforms.engine.image import build
 from tests.support.stacks import BASE_IMAGE, DOCKER_MARKS, require_images
 
 pytestmark = DOCKER_MARKS

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from meshsleuth.compose.engine.client import docker_engine
-from meshsleuth.compose.engine.image import build
+from meshsleuth.platforms.engine.client import docker_engine
+from meshsleuth.platforms.engine.image import build
 from tests.support.harness import eventually, fetch, missing
 from tests.support.stacks import (
     DOCKER_MARKS,

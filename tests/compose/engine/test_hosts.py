@@ -4,7 +4,7 @@ import pytest
 from docker.types import HostConfig
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.engine.host import Host
+from meshsleuth.compose.host import Host
 from tests.support.stacks import DOCKER_MARKS
 
 pytestmark = DOCKER_MARKS

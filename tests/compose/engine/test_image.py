@@ -40,7 +40,16 @@ def test_the_packages_and_components_that_no_role_imports_are_left_out(image):
     assert "mitmproxy" in packages
     assert not packages & {"locust", "fakeredis", "python-hcl2", "lark"}
     components = docker(*RUN, image, "ls", "/opt/meshsleuth/meshsleuth").split()
-    assert components == ["cli", "common", "compose", "contracts", "diagnoser", "sidecar"]
+    assert components == [
+        "cli",
+        "common",
+        "compose",
+        "contracts",
+        "diagnoser",
+        "kubernetes",
+        "platforms",
+        "sidecar",
+    ]
 
 
 def test_the_servers_commands_run_in_the_image(image):

@@ -10,10 +10,10 @@ import pytest
 
 from meshsleuth.compose.attachment import Attachment
 from meshsleuth.compose.doctor.scratch_container import trial
-from meshsleuth.compose.engine.client import docker_engine
-from meshsleuth.compose.engine.host import Host
-from meshsleuth.compose.flags import GivenFlags
-from meshsleuth.compose.java.jvm import scratch_container
+from meshsleuth.compose.host import Host
+from meshsleuth.platforms.engine.client import docker_engine
+from meshsleuth.platforms.flags import GivenFlags
+from meshsleuth.platforms.java.jvm import scratch_container
 from tests.support.stacks import DOCKER_MARKS, SERVERS_IMAGE, Stack, docker, require_docker
 
 pytestmark = DOCKER_MARKS

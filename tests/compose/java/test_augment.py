@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from meshsleuth.compose.compose_command import Compose
-from meshsleuth.compose.engine.client import docker_engine
-from meshsleuth.compose.java.services import augment_services
+from meshsleuth.compose.java_services import augment_services
+from meshsleuth.platforms.engine.client import docker_engine
 from tests.java_agent.jvms import compile_shop
 from tests.support.harness import eventually, fetch, missing, run_cli
 from tests.support.stacks import Stack, docker

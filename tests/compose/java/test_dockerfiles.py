@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.java.dockerfile import rewrite
-from meshsleuth.compose.java.recipes import find_recipe
-from meshsleuth.compose.java.references import Reference
+from meshsleuth.platforms.java.dockerfile import rewrite
+from meshsleuth.platforms.java.recipes import find_recipe
+from meshsleuth.platforms.java.references import Reference
 from tests.support.harness import run_cli
 
 TABLE = Path(__file__).with_name("base-images") / "java-base-images.tsv"

@@ -37,7 +37,7 @@ def test_the_page_allows_only_its_own_files(shared_mesh):
 
 
 def test_the_image_carries_the_dashboard():
-    from meshsleuth.compose.engine.image import _build_context
+    from meshsleuth.platforms.engine.image import _build_context
 
     assert "diagnoser/meshsleuth/diagnoser/dashboard/index.html" in _build_context()
 

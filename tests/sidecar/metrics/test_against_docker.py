@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from meshsleuth.compose.engine.client import docker_engine
+from meshsleuth.platforms.engine.client import docker_engine
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 from tests.sidecar.metrics.sandboxes import level_reaches, read
 from tests.support.harness import eventually

@@ -78,9 +78,15 @@ class Runner:
             if not archive.has_runner(other):
                 fix = "Run `meshsleuth campaign recover`."
                 raise UserError(f"The campaign {other} left something behind. {fix}")
-        places = [s.settings.url or f"{s.stack.connector.host}/{s.settings.project}" for s in sites]
+        places = [
+            s.settings.url
+            or f"{s.settings.context or s.stack.connector.host}/{s.settings.location.name}"
+            for s in sites
+        ]
         if self._prepared.plan.parallel and len(set(places)) < len(places):
-            raise UserError("With 'parallel', each stack needs a 'url' or 'project' of its own.")
+            raise UserError(
+                "With 'parallel', each stack needs its own 'url', 'project' or 'namespace'."
+            )
         for place in set(places):
             held.enter_context(exclusive_use_of(place))
 

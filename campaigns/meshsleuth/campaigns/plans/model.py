@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 
 from meshsleuth.common.yaml_models import Duration, Pause, Section, as_list, or_empty
 from meshsleuth.injectors.connectors import PlanFile, SshSettings
+from meshsleuth.platforms.location import Location
 
 MAX_EXPERIMENTS = 1000
 MAX_DURATION_S = 2 * 3600
@@ -145,6 +146,20 @@ class StackSettings(Section):
     connector: Plugin = Typed(type="docker")
     health: Annotated[list[Url], _one_or_more(Url)] = []
     workload: Workload | None = None
+    namespace: str | None = Field(None, min_length=1, description="In Kubernetes.")
+    context: str | None = Field(None, description="Of the kubeconfig. By default, the current one.")
+
+    @model_validator(mode="after")
+    def _is_in_one_place(self) -> Self:
+        if self.project and self.namespace:
+            raise ValueError("'project' is for compose, and 'namespace' for Kubernetes. Drop one")
+        if self.context and not self.namespace:
+            raise ValueError("'context' names a Kubernetes cluster. Add 'namespace'")
+        return self
+
+    @property
+    def location(self) -> Location:
+        return Location(self.url, self.project, self.namespace, self.context)
 
 
 class Plan(Section):

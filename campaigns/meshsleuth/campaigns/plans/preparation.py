@@ -15,7 +15,7 @@ from meshsleuth.campaigns.plans import model as written
 from meshsleuth.campaigns.plans.matrices import variants_of
 from meshsleuth.campaigns.plans.planned_faults import PlannedFault, keys_for, plan_fault
 from meshsleuth.campaigns.plans.source import PlanSource
-from meshsleuth.campaigns.stacks import open_stack, seen_edges, with_diagnoser
+from meshsleuth.campaigns.stacks import located, open_stack, seen_edges
 from meshsleuth.campaigns.storage.workers import WORKERS
 from meshsleuth.campaigns.workloads import check_workload
 from meshsleuth.common.errors import UserError
@@ -35,10 +35,16 @@ class StackLocation:
     project: str | None = None
     usual_url: str | None = None
     """Tried if nothing else is known."""
+    namespace: str | None = None
+    context: str | None = None
+
+    def filled_into(self, settings: written.StackSettings) -> written.StackSettings:
+        fields = ("url", "project", "namespace", "context")
+        return settings.model_copy(update={name: getattr(self, name) for name in fields})
 
     def stack(self) -> Stack:
-        settings = written.StackSettings.model_construct(url=self.url, project=self.project)
-        return open_stack(with_diagnoser(settings, self.usual_url), Path.cwd())
+        settings = self.filled_into(written.StackSettings())
+        return open_stack(located(settings, self.usual_url), Path.cwd())
 
 
 @dataclass(frozen=True)
@@ -160,11 +166,13 @@ def _sites(source: PlanSource, plan: written.Plan, place: StackLocation | None) 
     for name, settings in (plan.stacks or {"default": written.StackSettings()}).items():
         _settings(source, CONNECTORS, settings.connector, ("stacks", name, "connector"))
         alone = len(plan.stacks) <= 1
-        if place and alone and not (settings.url or settings.project):
-            settings = settings.model_copy(update={"url": place.url, "project": place.project})
+        if place and alone and not (settings.url or settings.location.name):
+            settings = place.filled_into(settings)
+        elif place and place.context and settings.namespace and not settings.context:
+            settings = settings.model_copy(update={"context": place.context})
         if place:
-            settings = with_diagnoser(settings, place.usual_url if alone else None)
-        yield Site(name, settings, open_stack(settings, source.folder))
+            settings = located(settings, place.usual_url if alone else None)
+        yield Site(name, settings, open_stack(settings, source.folder, live=place is not None))
 
 
 def _experiments(

@@ -3,22 +3,17 @@
 import json
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from meshsleuth.campaigns.plans.proposals import Proposal, Value, proposals_for
 from meshsleuth.common.errors import UserError
-from meshsleuth.compose.project import COMPOSE_PROJECT, COMPOSE_SERVICE
 from meshsleuth.contracts.api.services import Edge, Services, Topology
 from meshsleuth.injectors.base import Stack
-from meshsleuth.injectors.containers import Containers
 
-_PUBLISHED = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1):(\d+)->\d+/tcp")
 _CURL_LOOP = 'while :; do for url; do curl -s -o /dev/null -m 5 "$url"; done; sleep 0.05; done'
 _MOST_PATHS = 10
 _PLAIN_WORD = re.compile(r"[a-z0-9_]+")
-_STOP = Proposal("is stopped", [{"injector": "docker", "kind": "stop"}])
 
 
 @dataclass(frozen=True)
@@ -40,12 +35,13 @@ def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
     inner = [s for s in services if s.name in called] or [s for s in services if s.sidecars]
     if not inner:
         raise UserError("The diagnoser knows no service yet. Run `meshsleuth attach` first.")
-    host = options.host or _published_url(stack, entry_edges[0].callee if entry_edges else None)
+    platform = stack.platform()
+    host = options.host or platform.published_url(entry_edges[0].callee if entry_edges else None)
     lines = [
         "# `meshsleuth campaign validate FILE` checks this plan, and `campaign run FILE` runs it.",
         *([] if called else ["# No call between services was seen, so it tries them all."]),
         "version: 1",
-        f"name: {_yaml(f'each service of {stack.project or "the stack"} in turn')}",
+        f"name: {_yaml(f'each service of {stack.location.name or "the stack"} in turn')}",
         "workload:",
         *(f"  {line}" for line in _workload(options, host, entry_edges)),
         f"  duration: {options.seconds}s",
@@ -57,8 +53,8 @@ def scaffold_plan(stack: Stack, options: ScaffoldOptions) -> str:
     ]
     for proposal, names in proposals_for(inner):
         lines += _experiment(proposal, names)
-    in_docker = [service.name for service in inner if service.containers]
-    if stopping := _experiment(_STOP, in_docker):
+    stoppable = [service.name for service in inner if service.containers]
+    if stopping := _experiment(Proposal("is stopped", [dict(platform.outage_fault)]), stoppable):
         lines.append("# A stopped container loses what it keeps in memory. If it may, add this:")
         lines += (f"#{line}" for line in stopping)
     return "\n".join(lines) + "\n"
@@ -102,15 +98,3 @@ def _workload(options: ScaffoldOptions, host: str | None, entry_edges: list[Edge
         "# A locustfile would reach more of the stack than these requests do.",
         f"command: {_yaml(['sh', '-c', _CURL_LOOP, 'sh', *urls])}",
     ]
-
-
-def _published_url(stack: Stack, service: str | None) -> str | None:
-    with suppress(UserError):
-        containers = Containers(stack)
-        labels = [f"{COMPOSE_PROJECT}={containers.project()}"]
-        labels += [f"{COMPOSE_SERVICE}={service}"] if service else []
-        filters = (f"--filter=label={label}" for label in labels)
-        ports = _PUBLISHED.findall(containers.docker("ps", "--format={{.Ports}}", *filters))
-        if len(set(ports)) == 1:
-            return f"http://127.0.0.1:{ports[0]}"
-    return None

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import plots, terminal
 from meshsleuth.cli.recorded_builds import read_build
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.diagnoser.aging.result import Aging, Row
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
 _EXIT_STATUS = {"no_aging": 0, "aging": 1, "no_data": 3}
 
 
+@with_diagnoser
 def aging(
     candidate: Annotated[str, typer.Argument(help="A recorded label, or a run file.")],
     good: Annotated[list[str], typer.Option(metavar="BUILD", help="A good build. Give two.")],
     service: Annotated[str | None, typer.Option(help="Only this service.")] = None,
     out: plots.PlotFile = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Say whether a build leaks. The exit status is 1 if so, and 3 if the data cannot tell.
@@ -33,7 +35,7 @@ def aging(
     from meshsleuth.diagnoser.aging.comparison import compare
 
     plots.check(out)
-    ours, *theirs = (read_build(name, url, project) for name in (candidate, *good))
+    ours, *theirs = (read_build(name, where) for name in (candidate, *good))
     result = compare(ours, theirs, service)
     if out:
         plots.write(out, _panels(result), f"{result.verdict}: {result.summary}")

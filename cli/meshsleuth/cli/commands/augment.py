@@ -47,8 +47,8 @@ def augment(
 
     Example: meshsleuth augment Dockerfile --verify
     """
-    from meshsleuth.compose.java.dockerfile import rewrite
-    from meshsleuth.compose.java.recipes import find_recipe, read_agent
+    from meshsleuth.platforms.java.dockerfile import rewrite
+    from meshsleuth.platforms.java.recipes import find_recipe, read_agent
 
     if verify and (no_build or no_jvm_check):
         other = "--no-build" if no_build else "--no-jvm-check"
@@ -69,9 +69,9 @@ def augment(
         "checks": [],
     }
     if not no_build:
-        from meshsleuth.compose.engine.client import docker_engine
-        from meshsleuth.compose.java import verification
-        from meshsleuth.compose.java.base_image import Augmenter
+        from meshsleuth.platforms.engine.client import docker_engine
+        from meshsleuth.platforms.java import verification
+        from meshsleuth.platforms.java.base_image import Augmenter
 
         advice = None if no_jvm_check else "If the Dockerfile installs one, pass --no-jvm-check."
         with docker_engine() as api:

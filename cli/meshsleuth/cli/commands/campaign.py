@@ -9,11 +9,12 @@ import typer
 from meshsleuth.cli.commands import campaign_reports as reports
 from meshsleuth.cli.commands import campaign_resources as resources
 from meshsleuth.cli.commands.stack_location import stack_location
-from meshsleuth.cli.options import AllowHost, Json, Project, Url, parsed
+from meshsleuth.cli.options import AllowHost, Json, parsed, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.reports import ReportFiles, formats_of, print_blocks, write_reports
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.campaigns.plans.source import PlanSource
@@ -24,6 +25,7 @@ _USUAL_LOCUSTFILE = Path("locustfile.py")
 Plan = Annotated[str, typer.Argument(metavar="PLAN", help="A file, or a kept plan's id.")]
 
 
+@with_diagnoser
 def init(
     out: Annotated[
         Path | None, typer.Option("-o", "--output", help="A new file. By default, it is printed.")
@@ -34,8 +36,8 @@ def init(
     host: Annotated[str | None, typer.Option(help="By default, the published port.")] = None,
     users: Annotated[int, typer.Option(min=1, help="How many users Locust plays.")] = 10,
     seconds: Annotated[int, typer.Option(min=1, max=7200, help="Of each workload.")] = 15,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
 ) -> None:
     """Write a plan that tries each service of the running stack.
 
@@ -49,7 +51,7 @@ def init(
         raise UserError(f"-o: {out} exists. Name a new file.")
     locustfile = locustfile or (_USUAL_LOCUSTFILE if _USUAL_LOCUSTFILE.is_file() else None)
     options = ScaffoldOptions(out.parent if out else Path(), locustfile, host, users, seconds)
-    plan = scaffold_plan(stack_location(url, project).stack(), options)
+    plan = scaffold_plan(stack_location(where).stack(), options)
     if out:
         terminal.write_file(out, plan)
         terminal.print_result(f"Wrote {out}. Read it, then: meshsleuth campaign run {out}")
@@ -57,13 +59,14 @@ def init(
         print(plan, end="")
 
 
+@with_diagnoser
 def validate(
     plan: Plan,
     live: Annotated[
         bool, typer.Option("--live/--offline", help="Also find each target in the stack.")
     ] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Check a plan, and change nothing.
@@ -72,7 +75,7 @@ def validate(
     """
     from meshsleuth.campaigns.plans import preparation
 
-    result = preparation.validate(_source(plan), stack_location(url, project) if live else None)
+    result = preparation.validate(_source(plan), stack_location(where) if live else None)
     if as_json:
         terminal.print_json(result.model_dump(mode="json"))
         return
@@ -84,12 +87,13 @@ def validate(
     )
 
 
+@with_diagnoser
 def run(
     plan: Plan,
     only: Annotated[list[str] | None, typer.Option(help="Only this experiment.")] = None,
     out: ReportFiles = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Run a plan. The exit status is 1 if the stack fails an experiment.
@@ -102,7 +106,7 @@ def run(
     from meshsleuth.campaigns.storage.archive import new_id
 
     formats = formats_of(out)
-    prepared = prepare(_source(plan), stack_location(url, project))
+    prepared = prepare(_source(plan), stack_location(where))
     keep_only(prepared, only or ())
     campaign = Runner(prepared, new_id(), _print_progress_if_open).run()
     write_reports(report_of(campaign), formats)
@@ -157,13 +161,14 @@ def recover(
         raise UserError("Not all was undone. Mend the cause and try again, or pass --forget.")
 
 
+@with_diagnoser
 def serve(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve.")
     ] = "127.0.0.1:7171",
     allow_host: AllowHost = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
 ) -> None:
     """Serve plans, campaigns and workers as a REST API.
 
@@ -176,7 +181,7 @@ def serve(
     server.serve(
         address,
         allow_host or (),
-        stack_location(url, project),
+        stack_location(where),
         lambda: terminal.print_progress(ready),
     )
 

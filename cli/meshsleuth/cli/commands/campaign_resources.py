@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from meshsleuth.cli.commands.stack_location import stack_location
-from meshsleuth.cli.options import Json, Project, Url
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 Delete = Annotated[bool, typer.Option("--delete", help="Delete it.")]
 
@@ -88,11 +89,12 @@ def injectors(as_json: Json = False) -> None:
     terminal.print_items(catalog.injectors(), columns, "", as_json)
 
 
+@with_diagnoser
 def targets(
     wanted: Annotated[str | None, typer.Option("--type", help="Only those of this type.")] = None,
     types: Annotated[bool, typer.Option("--types", help="List the types instead.")] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """List what faults can be aimed at in the stack.
@@ -104,7 +106,7 @@ def targets(
     if types:
         terminal.print_items(catalog.target_types(), ["name", "injectors"], "", as_json)
     else:
-        found = catalog.targets(stack_location(url, project).stack(), wanted)
+        found = catalog.targets(stack_location(where).stack(), wanted)
         terminal.print_items(found, ["type", "name"], "The stack has no such target.", as_json)
 
 

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import reports, terminal
 from meshsleuth.cli.output.ranking import render
 from meshsleuth.common.errors import UserError
 from meshsleuth.loadtests import pytest_plugin
+from meshsleuth.platforms.location import Location
 
 SETTINGS = {"allow_interspersed_args": False}
 """So that the command keeps its own flags, even with no `--` before it."""
@@ -16,6 +17,7 @@ MIN_REQUESTS = 5
 """A judgement: a short suite sends more, and a suite that only logs in or pings sends fewer."""
 
 
+@with_diagnoser
 def check(
     command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
     outputs: reports.ReportFiles = None,
@@ -27,8 +29,8 @@ def check(
     plugin: Annotated[
         bool, typer.Option("--plugin", help="Print the pytest plug-in's folder, for PYTHONPATH.")
     ] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Run a test suite or a load, and fail if the stack shows a suspect meanwhile.
@@ -52,7 +54,7 @@ def check(
         raise UserError("Name the command to run, as in: meshsleuth check -- pytest")
     formats = reports.formats_of(outputs)
     reports.accepted_before(accepted, accept)
-    client = connect(url, project)
+    client = where.connect()
     seen = observe(command, client, terminal.print_progress, keep_stdout_clear=as_json)
     findings = [finding for finding, _ in findings_in(seen.ranking)]
     result = judge(seen, reports.accepted_after(findings, accepted, accept), min_requests)

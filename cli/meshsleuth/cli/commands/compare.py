@@ -6,14 +6,16 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import reports, terminal
 from meshsleuth.cli.recorded_builds import read_build
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 _EXIT_STATUS = {"same": 0, "regressed": 1, "no_data": 3}
 
 
+@with_diagnoser
 def compare(
     candidate: Annotated[str, typer.Argument(help="A recorded label, or a run file.")],
     good: Annotated[list[str], typer.Option(metavar="BUILD...", help="One good build or more.")],
@@ -21,8 +23,8 @@ def compare(
     out: reports.ReportFiles = None,
     accepted_file: reports.AcceptedFile = None,
     accept: reports.AcceptAll = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Say whether a recorded build is worse than good ones, and where.
@@ -44,7 +46,7 @@ def compare(
     if inputs := {Path(n).resolve() for n in (candidate, *names)} & {p.resolve() for p in formats}:
         raise UserError(f"-o: the report would overwrite {inputs.pop()}. Name another file.")
     reports.accepted_before(accepted_file, accept)
-    own, *others = (read_build(name, url, project) for name in (candidate, *names))
+    own, *others = (read_build(name, where) for name in (candidate, *names))
     # A CI job records every build under one label, so only the files' names tell them apart.
     for name, other in zip(names, others, strict=True):
         if other.build == own.build:

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project
+from meshsleuth.cli.options import Json, with_stack
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 
 def image() -> None:
@@ -16,27 +17,27 @@ def image() -> None:
 
     Example: meshsleuth image
     """
-    from meshsleuth.compose.engine.client import docker_engine
-    from meshsleuth.compose.engine.image import ensure_image
+    from meshsleuth.platforms.engine.client import docker_engine
+    from meshsleuth.platforms.engine.image import ensure_image
 
     with docker_engine() as api:
         print(ensure_image(api, terminal.print_progress))
 
 
+@with_stack
 def doctor(
-    project: Project = None,
+    *,
+    where: Location,
     config: Annotated[
         Path | None, typer.Option(help="By default, the meshsleuth.yaml that `attach` would read.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Try what `attach` does on a scratch container, and check the project and its config.
+    """Try what `attach` does on a scratch container, and check the stack and its config.
 
     Example: meshsleuth doctor --project shop
     """
-    from meshsleuth.compose.doctor.checks import examine
-
-    findings = list(examine(project, config, terminal.print_progress))
+    findings = list(where.platform(terminal.print_progress).examine(config))
     if as_json:
         terminal.print_json({"items": [asdict(finding) for finding in findings], "next": None})
     else:

@@ -4,19 +4,21 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.errors import print_errors
+from meshsleuth.platforms.location import Location
 
 
+@with_diagnoser
 def errors(
     service: Annotated[str | None, typer.Option(help="Only this service's.")] = None,
     window: Annotated[str | None, typer.Option(help="How far back. By default, 5m.")] = None,
     start: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
     end: Annotated[str | None, typer.Option(help="An RFC 3339 time. By default, now.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1000, help="How many groups to list.")] = 50,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """List exceptions and error lines, grouped and counted, the commonest first.
@@ -26,5 +28,5 @@ def errors(
     from meshsleuth.contracts.api.errors import Errors
 
     query = {"service": service, "window": window, "start": start, "end": end, "limit": limit}
-    found = connect(url, project).get("/api/v1/errors", Errors, **query)
+    found = where.connect().get("/api/v1/errors", Errors, **query)
     terminal.print_model(found) if as_json else print_errors(found, service)

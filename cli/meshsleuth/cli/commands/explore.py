@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from meshsleuth.cli.commands.load import check_load_flags
-from meshsleuth.cli.options import Json, Project, Url, connect, parsed
+from meshsleuth.cli.options import Json, parsed, with_diagnoser
 from meshsleuth.cli.output import reports, terminal
 from meshsleuth.cli.output.ranking import render
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.campaigns.explore.results import Exploration
@@ -21,6 +22,7 @@ DEFAULT_MAX_TIME_S = 15 * 60
 MAX_WAIT_RANGE_S = (0.2, 300)
 
 
+@with_diagnoser
 def explore(
     locust_arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")
@@ -54,8 +56,8 @@ def explore(
     outputs: reports.ReportFiles = None,
     accepted: reports.AcceptedFile = None,
     accept: reports.AcceptAll = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Fail each call of each endpoint in turn, and say what depends on it and what is unsafe.
@@ -94,7 +96,7 @@ def explore(
     formats = reports.formats_of(outputs)
     reports.accepted_before(accepted, accept)
 
-    stack = Stack(Local(None, Path.cwd()), connect(url, project), project)
+    stack = Stack(Local(None, Path.cwd()), where.connect(), **where.names)
     settings = Settings(workload, max_wait_s, max_time_s, seconds, requests)
     result = exploration.explore(settings, stack, terminal.print_progress)
     findings = (finding for finding, _ in verdicts.findings_in(result))

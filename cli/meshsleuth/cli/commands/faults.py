@@ -11,13 +11,14 @@ import msgspec
 import typer
 
 from meshsleuth.cli.commands.impact import report_fault
-from meshsleuth.cli.options import Json, Project, Url, connect, parsed
+from meshsleuth.cli.options import Json, parsed, with_diagnoser
 from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import FieldError, UserError
 from meshsleuth.contracts.faults.base import DeclaredParameter
 from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, help_for
 from meshsleuth.contracts.metrics.names import SAMPLES_ARRIVE_S
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.contracts.faults.spec import Fault
@@ -63,6 +64,7 @@ def _api_value(parameter: DeclaredParameter, given: Any) -> object:
 
 
 @_with_parameter_flags
+@with_diagnoser
 def inject(
     kind: str,
     service: str,
@@ -90,8 +92,8 @@ def inject(
         str | None, typer.Option(help="Wait this long first, and print the impact at the end.")
     ] = None,
     out: plots.PlotFile = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
     **parameters: Any,
 ) -> None:
@@ -128,7 +130,7 @@ def inject(
     plots.check(out)
     if out and not baseline:
         raise UserError("-o plots the impact. Add --baseline 60s.")
-    client = connect(url, project)
+    client = where.connect()
     try:
         if baseline:
             wait_s = parsed("--baseline", parse_duration, baseline)
@@ -160,12 +162,13 @@ def inject(
         )
 
 
+@with_diagnoser
 def faults(
     fault_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this fault.")] = None,
     clear: Annotated[bool, typer.Option("--clear", help="End them.")] = False,
     ended_too: Annotated[bool, typer.Option("--all", help="List ended faults too.")] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """List the active faults with their hits, or clear them.
@@ -175,7 +178,7 @@ def faults(
     from meshsleuth.common.web.models import Page
     from meshsleuth.contracts.faults.spec import Fault
 
-    client = connect(url, project)
+    client = where.connect()
     reply: Fault | Page[Fault]
     if fault_id:
         path = f"/api/v1/faults/{quote(fault_id, safe='')}"

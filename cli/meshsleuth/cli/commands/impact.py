@@ -9,10 +9,11 @@ from urllib.parse import quote
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.contracts.api.impact import Impact, Plot
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _MOST_PANELS = 40
 
 
+@with_diagnoser
 def impact(
     service: Annotated[str | None, typer.Option(help="Whose metric to judge.")] = None,
     metric: Annotated[str | None, typer.Option(help="Such as latency_p95_ms.")] = None,
@@ -41,8 +43,8 @@ def impact(
     ] = None,
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="Its decimal mark.")] = None,
     out: plots.PlotFile = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Say what a fault or a deploy did, against what would have happened anyway.
@@ -60,7 +62,7 @@ def impact(
         )
     plots.check(out)
     if fault:
-        report_fault(connect(url, project), fault, before, out, as_json)
+        report_fault(where.connect(), fault, before, out, as_json)
         return
     from meshsleuth.contracts.api.impact import MetricImpact, Plot
 
@@ -82,7 +84,7 @@ def impact(
         plot: Plot | None = Plot(values=list(values), start_index=start, path=analysis.path)
     else:
         query = {"service": service, "metric": metric, "at": at, "before": before, "after": after}
-        result = live = connect(url, project).get(
+        result = live = where.connect().get(
             "/api/v1/impact", MetricImpact, **query, control=control, plot=bool(out)
         )
         title, plot, rate_change = f"{service} {metric}", live.plot, live.request_rate_change

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.loadtests import runner
@@ -18,6 +19,7 @@ DEFAULT_SECONDS = 60
 _PIPED_PROGRESS_S = 5
 
 
+@with_diagnoser
 def load(
     locust_arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")
@@ -37,8 +39,8 @@ def load(
     hook: Annotated[
         bool, typer.Option("--hook", help="Print the hook's path, for `locust -f`.")
     ] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Run a locustfile, and count Locust's failures against their transactions.
@@ -61,7 +63,7 @@ def load(
     workload = runner.Workload(
         locustfile, host, users, seconds, requests, locust_arguments or (), locust, workers
     )
-    client = connect(url, project)
+    client = where.connect()
     try:
         client.post("/api/v1/verdicts", {"items": []})
     except UserError as error:

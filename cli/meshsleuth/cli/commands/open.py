@@ -2,20 +2,24 @@
 
 import os
 import sys
+import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
+from meshsleuth.platforms.location import Location
 
 
+@with_diagnoser
 def open_dashboard(
     only_print: Annotated[
         bool, typer.Option("--print", help="Print the link instead of opening it.")
     ] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Open the dashboard in a browser, logged in.
@@ -24,7 +28,7 @@ def open_dashboard(
     """
     from meshsleuth.contracts.api.logins import LoginCode
 
-    client = connect(url, project)
+    client = where.connect()
     login = client.post("/api/v1/login-codes", {}, LoginCode)
     # In the fragment, which a browser never sends, so that no log on the way holds the code.
     link = f"{client.url}/#login={login.code}"
@@ -39,6 +43,12 @@ def open_dashboard(
             f"Open this link within {login.expires_in_s // 60} minutes. It works once."
         )
         print(link)
+    if where.platform().forwards_port:
+        sys.stdout.flush()
+        terminal.print_progress("The dashboard works while this command runs. Ctrl-C ends it.")
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(60)
 
 
 def _show(link: str) -> bool:

@@ -5,20 +5,22 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.files.csv_output import csv_text
+from meshsleuth.platforms.location import Location
 
 _COLUMNS = ("point", "reached", "injected", "problem")
 
 
+@with_diagnoser
 def points(
     service: str,
     reached: Annotated[bool, typer.Option("--reached", help="Only those reached so far.")] = False,
     prefix: Annotated[str | None, typer.Option(help="Only those in this package or class.")] = None,
     out: Annotated[Path | None, typer.Option("-o", "--csv", help="Write them as CSV.")] = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """List where exceptions can be injected into an augmented Java service.
@@ -28,7 +30,7 @@ def points(
     from meshsleuth.contracts.api.points import Points
 
     query = {"service": service, "reached": reached, "prefix": prefix}
-    reply = connect(url, project).get("/api/v1/points", Points, **query)
+    reply = where.connect().get("/api/v1/points", Points, **query)
     rows = [[getattr(item, name) for name in _COLUMNS] for item in reply.items]
     if out:
         terminal.write_file(out, csv_text([_COLUMNS, *rows]))

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.ranking import live_ranking, render
 from meshsleuth.contracts.api.client import UnreachableError
+from meshsleuth.platforms.location import Location
 
 By = Annotated[Literal["operation", "service", "instance"], typer.Option(help="What to rank.")]
 Method = Annotated[
@@ -23,6 +24,7 @@ Failures = Annotated[
 ]
 
 
+@with_diagnoser
 def rank(
     window: Annotated[str | None, typer.Option(help="How far back. By default, 5m.")] = None,
     start: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
@@ -38,8 +40,8 @@ def rank(
     ] = False,
     hints: Annotated[bool, typer.Option(help="Also list changes that raise no alarm.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Say which operation or service causes the failures or the slowness.
@@ -48,7 +50,7 @@ def rank(
     """
     from meshsleuth.contracts.api.ranking import Ranking
 
-    client = connect(url, project)
+    client = where.connect()
     query = {"window": window, "start": start, "end": end, "by": by, "method": method}
     query |= {"failures": failures, "baseline": baseline, "hints": "true" if hints else None}
     if relearn:

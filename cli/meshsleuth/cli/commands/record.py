@@ -8,15 +8,17 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.wording import counted
+from meshsleuth.platforms.location import Location
 
 _DEFAULT_SECONDS = 60
 _DEFAULT_USERS = 10
 
 
+@with_diagnoser
 def record(
     build: Annotated[str, typer.Option(metavar="LABEL", help="A name for what runs now.")],
     locust_arguments: Annotated[
@@ -26,7 +28,9 @@ def record(
     restart: Annotated[
         bool, typer.Option("--restart", help="Restart the stack before each run.")
     ] = False,
-    restart_command: Annotated[str | None, typer.Option(help="Outside Docker: how to.")] = None,
+    restart_command: Annotated[
+        str | None, typer.Option(help="If it is not attached: how to.")
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Drop the label's earlier runs.")
     ] = False,
@@ -45,8 +49,8 @@ def record(
     ] = None,
     seconds: Annotated[int | None, typer.Option(min=1, max=20_000, help="By default, 60.")] = None,
     requests: Annotated[int | None, typer.Option(min=1, help="End a run after this many.")] = None,
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Record a build under a workload, for `meshsleuth compare` and `meshsleuth aging`.
@@ -79,7 +83,7 @@ def record(
         )
     traffic = TrafficSource(workload, command, seconds, requests)
     traffic.fingerprint()  # An unreadable locustfile is reported before anything is asked.
-    client = connect(url, project)
+    client = where.connect()
     client.post("/api/v1/verdicts", {"items": []})  # A wrong token must not cost a whole run.
 
     def save(file: RunFile) -> None:
@@ -89,12 +93,11 @@ def record(
     with ExitStack() as held:
         stack = None
         if client.get("/api/v1/services", Services).attacher:
-            from meshsleuth.compose.engine.client import docker_engine
-            from meshsleuth.compose.recorded_stack import RecordedStack
+            from meshsleuth.platforms.recorded_stack import RecordedStack
 
-            stack = RecordedStack(held.enter_context(docker_engine()), client)
+            stack = RecordedStack(held.enter_context(where.platform().coverage(client)))
         elif restart and not restart_command:
-            raise UserError("--restart needs a compose stack. Elsewhere, give --restart-command.")
+            raise UserError("--restart needs an attached stack. Elsewhere, give --restart-command.")
         recorder = BuildRecorder(
             client, traffic, stack, restart, restart_command, terminal.print_progress, terminal.warn
         )

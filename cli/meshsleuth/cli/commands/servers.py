@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import AllowHost, parsed
+from meshsleuth.cli.options import AllowHost, parsed, with_stack
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.naming.spelling import service_name
+from meshsleuth.platforms.location import Location
 
 Redis = Annotated[str, typer.Option(envvar="MESHSLEUTH_REDIS", help="Redis's URL.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A meshsleuth.yaml.")]
@@ -99,12 +100,13 @@ def intake(
     )
 
 
-def token() -> None:
-    """Print the API token of this machine's diagnosers.
+@with_stack
+def token(*, where: Location) -> None:
+    """Print the API token of this machine's diagnosers, or of a namespace's.
 
     Example: curl -X DELETE -H "Authorization: Bearer $(meshsleuth token)" URL/api/v1/faults
     """
-    print(ensure_token())
+    print((where.name and where.connect().token) or ensure_token())
 
 
 def _log_to_stderr() -> None:

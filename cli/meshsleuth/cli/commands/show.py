@@ -5,19 +5,21 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.transaction import print_transaction
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.location import Location
 
 _ROUTE = "/api/v1/transactions/"
 _ID_OR_PATH = re.compile(rf"(?:.*{_ROUTE})?(?P<id>[0-9a-f]{{32}})(?:\?entry=(?P<entry>\w+))?")
 
 
+@with_diagnoser
 def show(
     transaction: Annotated[str, typer.Argument(help="Its id, as `rank` prints it.")],
-    url: Url = None,
-    project: Project = None,
+    *,
+    where: Location,
     as_json: Json = False,
 ) -> None:
     """Print one transaction as a tree of calls, with its errors.
@@ -31,5 +33,5 @@ def show(
             f"{transaction[:100]!r} is not a transaction's id, which is 32 hex digits. "
             "Copy one from `meshsleuth rank` or `meshsleuth errors`."
         )
-    found = connect(url, project).get(_ROUTE + given["id"], TransactionView, entry=given["entry"])
+    found = where.connect().get(_ROUTE + given["id"], TransactionView, entry=given["entry"])
     terminal.print_model(found) if as_json else print_transaction(found)

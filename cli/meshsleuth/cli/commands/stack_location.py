@@ -1,14 +1,16 @@
-"""Where `--url` and `--project` say that a campaign's stack is."""
+"""Where the command line says that a campaign's stack is."""
 
 from typing import TYPE_CHECKING
 
 from meshsleuth.contracts.api.client import DEFAULT_URL, Client
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.campaigns.plans.preparation import StackLocation
 
 
-def stack_location(url: str | None, project: str | None) -> "StackLocation":
+def stack_location(where: Location) -> "StackLocation":
     from meshsleuth.campaigns.plans.preparation import StackLocation
 
-    return StackLocation(None if project or not url else Client(url).url, project, DEFAULT_URL)
+    url = Client(where.url).url if where.url and not where.name else None
+    return StackLocation(url, usual_url=DEFAULT_URL, **where.names)

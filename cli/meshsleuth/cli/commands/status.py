@@ -1,13 +1,19 @@
 """`meshsleuth status`."""
 
-from meshsleuth.cli.options import Json, Project, Url, connect
+from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.services import print_services
+from meshsleuth.platforms.location import Location
 
 _FROM_THE_RANKING = {"status", "summary", "transactions", "quality"}
 
 
-def status(url: Url = None, project: Project = None, as_json: Json = False) -> None:
+@with_diagnoser
+def status(
+    *,
+    where: Location,
+    as_json: Json = False,
+) -> None:
     """Show each service's sidecars, what they saw in five minutes, and what they cannot see.
 
     Example: meshsleuth status
@@ -17,7 +23,7 @@ def status(url: Url = None, project: Project = None, as_json: Json = False) -> N
     from meshsleuth.contracts.api.services import Services
     from meshsleuth.contracts.faults.spec import Fault
 
-    client = connect(url, project)
+    client = where.connect()
     listing = client.get("/api/v1/services", Services)
     ranking = client.get("/api/v1/ranking", Ranking)
     faults = client.get("/api/v1/faults", Page[Fault]).items

@@ -115,7 +115,7 @@ def _exit_note(container: ContainerStatus) -> str | None:
         return fate
     if not fate and container.last_exit_code is not None:
         fate = f"exited with status {container.last_exit_code}"
-    return f"{fate or 'exited'}, and Docker has restarted it {_times(restarts)}"
+    return f"{fate or 'exited'}, and has been restarted {_times(restarts)}"
 
 
 def _times(count: int) -> str:

@@ -6,7 +6,7 @@ import sys
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.attacher.reconciler import Attacher
-from meshsleuth.compose.engine.client import docker_engine
+from meshsleuth.platforms.engine.client import docker_engine
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

@@ -12,8 +12,8 @@ from docker.errors import APIError
 from meshsleuth.compose.attacher import inventory
 from meshsleuth.compose.attacher.container_history import ContainerHistory
 from meshsleuth.compose.attacher.inventory import Inspection
-from meshsleuth.compose.attacher.publisher import Publisher
 from meshsleuth.contracts.fleet.events import MAX_EVENTS
+from meshsleuth.platforms.attacher.publisher import Publisher
 
 _TICK_S = 0.5
 

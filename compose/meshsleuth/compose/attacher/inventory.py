@@ -4,13 +4,12 @@ import re
 from typing import Any
 
 from meshsleuth.compose import project as names
-from meshsleuth.compose.control_plane.assignment import Assignment
 from meshsleuth.contracts.fleet.directory import Container, State
+from meshsleuth.platforms.assignment import Assignment
+from meshsleuth.platforms.attacher import skipping
 
 type Inspection = dict[str, Any]
 
-_LOAD_GENERATOR = re.compile(r"(^|/)(locust|k6|jmeter|gatling|artillery|vegeta)($|[:@])")
-_OWN_KERNEL = re.compile("runsc|gvisor|kata|krun")
 _TEMPORARY_PREFIX = re.compile(r"^/?(?:[0-9a-f]{12}_)?")
 _STATES: dict[str, State] = {"created": "created", "running": "running", "paused": "running"}
 
@@ -59,39 +58,28 @@ def disk_places(info: Inspection) -> tuple[list[str], str | None]:
 
 
 def reason_to_skip(info: Inspection, assignment: Assignment) -> str | None:
-    return _exclusion(info, assignment) or _obstacle(info) or _outside_role(info)
+    return assignment.exclusion(service_of(info)) or _obstacle(info) or _outside_role(info)
 
 
 def is_watched(info: Inspection, assignment: Assignment) -> bool:
     """Say whether it is a part of the stack under watch, even if it can have no sidecar."""
-    return not (_exclusion(info, assignment) or _outside_role(info))
-
-
-def _exclusion(info: Inspection, assignment: Assignment) -> str | None:
-    service = service_of(info)
-    if service.lower() in assignment.skip:
-        return "--skip or meshsleuth.yaml leaves it out"
-    if assignment.only and service not in assignment.only:
-        return "--only leaves it out"
-    return None
+    return not (assignment.exclusion(service_of(info)) or _outside_role(info))
 
 
 def _obstacle(info: Inspection) -> str | None:
     mode = info["HostConfig"]["NetworkMode"]
     if mode == "host":
-        return "it uses the host's network, so a sidecar would take the whole machine's traffic"
+        return skipping.HOST_NETWORK
     if mode == "none":
         return "it has no network"
     if mode.startswith("container:"):
         return "it shares another container's network, and with it that one's sidecar"
-    if _OWN_KERNEL.search(info["HostConfig"].get("Runtime") or ""):
-        return "its runtime gives it a kernel of its own, whose traffic a sidecar cannot take"
-    return None
+    return skipping.for_runtime(info["HostConfig"].get("Runtime"))
 
 
 def _outside_role(info: Inspection) -> str | None:
-    if any(_LOAD_GENERATOR.search(name) for name in (info["Config"]["Image"], info["Path"])):
-        return "it is a load generator, whose requests count as coming from outside"
+    if reason := skipping.for_programs([info["Config"]["Image"], info["Path"]]):
+        return reason
     if is_one_off(info["Config"]["Labels"]):
         return "it is a one-off container, whose requests count as coming from outside"
     return None

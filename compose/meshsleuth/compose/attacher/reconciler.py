@@ -23,16 +23,20 @@ from docker.errors import APIError, NotFound
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.attacher import inventory
+from meshsleuth.compose.attacher.docker_logs import log_source
 from meshsleuth.compose.attacher.event_watch import EventWatch
 from meshsleuth.compose.attacher.first_processes import FirstProcesses
-from meshsleuth.compose.attacher.launcher_client import LauncherAwayError, LauncherClient
-from meshsleuth.compose.attacher.logs.log_watch import LogWatch
-from meshsleuth.compose.attacher.publisher import Publisher
-from meshsleuth.compose.attacher.watched_container import Surroundings, WatchedContainer
-from meshsleuth.compose.control_plane.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
-from meshsleuth.compose.engine.client import ENGINE_ERRORS
+from meshsleuth.compose.attacher.watched_container import WatchedContainer
 from meshsleuth.contracts.fleet.directory import Container, Directory
+from meshsleuth.contracts.fleet.roster_changes import WHOLE
 from meshsleuth.contracts.launching.messages import Configure
+from meshsleuth.platforms.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
+from meshsleuth.platforms.attacher.launcher_client import LauncherAwayError, LauncherClient
+from meshsleuth.platforms.attacher.logs.log_watch import LogWatch
+from meshsleuth.platforms.attacher.publisher import Publisher
+from meshsleuth.platforms.attacher.watched_instance import Surroundings
+from meshsleuth.platforms.engine.client import ENGINE_ERRORS
+from meshsleuth.platforms.paths import LAUNCHER_SOCKET
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ class Attacher:
     def __init__(self, api: APIClient, project: str) -> None:
         self._api = api
         self._project = project
-        self._launcher = LauncherClient(Path(names.LAUNCHER_SOCKET), names.REDIS_URL)
+        self._launcher = LauncherClient(Path(LAUNCHER_SOCKET), names.REDIS_URL)
         self._publisher = Publisher(names.REDIS_URL)
         self._tasks = asyncio.TaskGroup()
         self._assignment = Assignment("")
@@ -76,7 +80,7 @@ class Attacher:
         loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, serving.cancel)
-        self._logs = LogWatch(self._api, self._publisher)
+        self._logs = LogWatch(self._publisher)
         try:
             async with self._tasks:
                 await self._start(loop)
@@ -178,9 +182,14 @@ class Attacher:
             else:
                 watched = self._watched[container] = WatchedContainer(info, self._surroundings)
                 self._removed.pop(inventory.service_of(info), None)
-            watched.reconcile(self._assignment)
-            self._logs.reconcile(info, self._assignment)
+            self._reconcile(watched)
             self._changed.set()
+
+    def _reconcile(self, watched: WatchedContainer) -> None:
+        info, assignment = watched.info, self._assignment
+        watched.reconcile(assignment)
+        is_watched = inventory.is_watched(info, assignment)
+        self._logs.reconcile(log_source(self._api, info), assignment.config, is_watched=is_watched)
 
     def _forget(self, container: str) -> None:
         self._locks.pop(container, None)
@@ -189,7 +198,7 @@ class Attacher:
         if watched := self._watched.pop(container, None):
             watched.close()
             gone = msgspec.structs.replace(watched.describe(), state="removed", ports=[])
-            if all(inventory.service_of(w.info) != gone.service for w in self._watched.values()):
+            if all(w.service != gone.service for w in self._watched.values()):
                 self._removed[gone.service] = gone
             self._changed.set()
 
@@ -225,10 +234,9 @@ class Attacher:
                     self._launcher.send(Configure(assignment.config))
                     prepared = assignment.revision
             for watched in self._watched.values():
-                watched.reconcile(assignment)
-                self._logs.reconcile(watched.info, assignment)
+                self._reconcile(watched)
             is_settled = all(watched.is_settled() for watched in self._watched.values())
-            is_published = await self._publisher.publish(self._directory())
+            is_published = await self._publisher.publish({WHOLE: self._directory()})
             if is_settled and is_published and confirmed != prepared == assignment.revision:
                 confirmed = prepared
                 print(msgspec.json.encode(Confirmation(confirmed)).decode(), flush=True)

@@ -19,12 +19,13 @@ from docker.errors import NotFound
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.attacher.inventory import Inspection, disk_places
-from meshsleuth.compose.attacher.launcher_client import LauncherAwayError, LauncherClient
-from meshsleuth.compose.engine.client import ENGINE_ERRORS
 from meshsleuth.contracts.fleet.heartbeats import decode_heartbeats
 from meshsleuth.contracts.launching.channel import Channel
 from meshsleuth.contracts.launching.messages import Status, ToAttacher
 from meshsleuth.contracts.redis import keys, store
+from meshsleuth.platforms.attacher.launcher_client import LauncherAwayError, LauncherClient
+from meshsleuth.platforms.engine.client import ENGINE_ERRORS
+from meshsleuth.platforms.paths import LAUNCHER_SOCKET
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 
 _STEP_TIMEOUT_S = 25
@@ -70,7 +71,7 @@ async def _step(what: str) -> AsyncIterator[None]:
 
 
 async def _launch(info: Inspection) -> socket.socket:
-    launcher = LauncherClient(Path(names.LAUNCHER_SOCKET), names.REDIS_URL)
+    launcher = LauncherClient(Path(LAUNCHER_SOCKET), names.REDIS_URL)
     while True:
         with suppress(LauncherAwayError):
             return launcher.launch(info["Id"], info["State"]["Pid"], "doctor", None)

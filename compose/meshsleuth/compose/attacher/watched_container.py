@@ -1,189 +1,38 @@
-"""One container of the project: bring its sidecar in line with its state and the assignment."""
+"""One container of the project, as Docker describes it."""
 
-import asyncio
-import logging
-import socket
-import time
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
-
-from meshsleuth.common.errors import UserError
 from meshsleuth.compose.attacher import inventory
 from meshsleuth.compose.attacher.inventory import Inspection
-from meshsleuth.compose.attacher.launcher_client import LauncherAwayError, LauncherClient
-from meshsleuth.compose.attacher.port_watch import PortWatch
-from meshsleuth.compose.attacher.sidecar_link import SidecarLink
-from meshsleuth.compose.control_plane.assignment import Assignment
 from meshsleuth.contracts.fleet.directory import Container
-from meshsleuth.contracts.launching.messages import Configure, Leave, Status
+from meshsleuth.platforms.assignment import Assignment
+from meshsleuth.platforms.attacher.watched_instance import Surroundings, WatchedInstance
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 
-logger = logging.getLogger(__name__)
 
-_RETRY_S = 0.2
-_RETRY_AFTER_PROBLEM_S = 10.0
-_LAUNCHER_TIMEOUT_S = 10.0
-"""Docker restarts a launcher that has crashed well within this."""
-_MAX_SILENT_ENDS = 3
-
-
-class Surroundings(NamedTuple):
-    launcher: LauncherClient
-    tasks: asyncio.TaskGroup
-    sign_off: Callable[[str], Awaitable[None]]
-    on_change: Callable[[], None]
-
-
-class WatchedContainer:
+class WatchedContainer(WatchedInstance):
     def __init__(self, info: Inspection, surroundings: Surroundings) -> None:
-        self.id: str = info["Id"]
-        self._around = surroundings
-        self._link: SidecarLink | None = None
-        self._serving: asyncio.Task[None] | None = None
-        self._last_addresses: list[str] = []
-        self._pid = 0
-        self._assignment: Assignment | None = None
-        self.skipped: str | None = None
+        super().__init__(info["Id"], inventory.service_of(info), surroundings)
         self.last_exit_code: int | None = None
-        self.has_listened = False
-        self._begin_run(0)
         self.update(info)
 
     def update(self, info: Inspection) -> None:
         self.info = info
         if info["State"]["Restarting"]:
             self.last_exit_code = info["State"]["ExitCode"]
-        self._is_ahead_of_docker = False
+        self._is_ahead = False
         self._begin_run(info["State"]["Pid"])
 
     def found_starting(self, pid: int) -> None:
         if pid != self._pid:
-            self._is_ahead_of_docker = True
+            self._is_ahead = True
             self._begin_run(pid)
 
-    def _begin_run(self, pid: int) -> None:
-        if pid != self._pid or not pid:
-            self._pid = pid
-            self._ports = PortWatch(pid)
-            self._try_anew()
+    def _reason_to_skip(self, assignment: Assignment) -> str | None:
+        return inventory.reason_to_skip(self.info, assignment)
 
-    def _try_anew(self) -> None:
-        self._problem: str | None = None
-        self._retry_at, self._silent_ends = 0.0, 0
-        self._launcher_missed_at: float | None = None
+    def _reader(self) -> ContainerReader:
+        return ContainerReader(self.id, self._pid, *inventory.disk_places(self.info))
 
-    def reconcile(self, assignment: Assignment) -> None:
-        if assignment != self._assignment:
-            self._assignment = assignment
-            self.skipped = inventory.reason_to_skip(self.info, assignment)
-            self._try_anew()
-        if not self._pid:
-            return
-        if not (self._link and self._link.pid == self._pid):
-            if time.monotonic() >= self._retry_at:
-                self._find_sidecar(assignment)
-        elif self.skipped:
-            self._link.ask(Leave())
-        elif self._status and self._status.config != assignment.config:
-            self._link.ask(Configure(assignment.config))
-
-    def _find_sidecar(self, assignment: Assignment) -> None:
-        now, launcher = time.monotonic(), self._around.launcher
-        self._retry_at = now + _RETRY_S
-        if sock := launcher.adopt(self.id, self._pid):
-            self._serve(sock)
-        elif self.skipped:
-            self._retry_at = float("inf")
-        else:
-            try:
-                service = inventory.service_of(self.info)
-                self._serve(launcher.launch(self.id, self._pid, service, assignment.config))
-            except ProcessLookupError:
-                pass  # Docker's event is on its way.
-            except LauncherAwayError:
-                self._launcher_missed_at = self._launcher_missed_at or now
-            except (UserError, OSError) as error:
-                self._fail(str(error))
-
-    def _serve(self, sock: socket.socket) -> None:
-        self.close()  # The sidecar of an earlier run ends by itself.
-        reader = ContainerReader(self.id, self._pid, *inventory.disk_places(self.info))
-        self._link = SidecarLink(sock, self._pid, reader)
-        self._launcher_missed_at = None
-        self._serving = self._around.tasks.create_task(self._follow(self._link))
-
-    async def _follow(self, link: SidecarLink) -> None:
-        await link.serve(self._on_status)
-        last, link.status = link.status, None
-        # One that was killed could not, and its callers must stop sending our header.
-        await self._around.sign_off(self.id)
-        self._link = None
-        if link.pid == self._pid:
-            self._silent_ends = 0 if last else self._silent_ends + 1
-            if last and last.failed:
-                self._fail(last.problem)
-            elif self._silent_ends >= _MAX_SILENT_ENDS:
-                self._fail("it ends as it starts. The launcher's log may say why")
-        self._around.on_change()
-
-    def _on_status(self) -> None:
-        self._problem = None
-        self._around.on_change()
-
-    def _fail(self, problem: str | None) -> None:
-        if problem != self._problem:
-            logger.warning("%s has no sidecar: %s", self.info["Name"].lstrip("/"), problem)
-        self._problem, self._retry_at = problem, time.monotonic() + _RETRY_AFTER_PROBLEM_S
-
-    @property
-    def _status(self) -> Status | None:
-        """That of a sidecar which carries this run's traffic."""
-        status = self._link.status if self._link and self._link.pid == self._pid else None
-        return status if status and not (status.leaving or status.failed) else None
-
-    def is_settled(self) -> bool:
-        """Whether it has a sidecar with the assigned configuration, or a reason for none."""
-        if not self._pid or self._problem:
-            return True
-        if self.skipped:
-            return self._link is None
-        return bool(
-            self._assignment and self._status and self._status.config == self._assignment.config
-        )
-
-    def describe(self) -> Container:
+    def _entry(self) -> Container:
         container = inventory.describe(self.info, self.skipped)
         container.last_exit_code = self.last_exit_code
-        status = self._status
-        if status and self._is_ahead_of_docker:
-            # Its first calls are under way, and their callees must know whose they are.
-            container.state, container.addresses = "running", status.addresses
-            container.exit_code, container.oom_killed = None, False
-        # A stopped container keeps its addresses, so that a call to them still names it.
-        self._last_addresses = container.addresses = container.addresses or self._last_addresses
-        if container.state != "running":
-            return container
-        if status:
-            endpoints = status.endpoints
-            container.ports = sorted({endpoint.port for endpoint in endpoints})
-        else:
-            container.ports, endpoints = self._ports.read(container.addresses)
-        self.has_listened |= bool(container.ports)
-        container.endpoints = [str(endpoint) for endpoint in endpoints]
-        if not self.skipped:
-            container.problem = (
-                status.problem if status else self._problem or self._launcher_problem()
-            )
-            container.held = not (status or container.problem)
         return container
-
-    def _launcher_problem(self) -> str | None:
-        missed_at = self._launcher_missed_at
-        if missed_at and time.monotonic() - missed_at > _LAUNCHER_TIMEOUT_S:
-            return "the launcher, which starts sidecars, has stopped. Attach again"
-        return None
-
-    def close(self) -> None:
-        """The sidecar runs on, or ends with its container."""
-        if self._serving:
-            self._serving.cancel()

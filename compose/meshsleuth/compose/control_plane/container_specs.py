@@ -15,17 +15,16 @@ from docker import APIClient
 
 from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane.otel_variables import HOST_NAME
-from meshsleuth.compose.engine.host import Host
+from meshsleuth.compose.host import Host
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.api.client import DEFAULT_PORT
+from meshsleuth.platforms import roles
+from meshsleuth.platforms.paths import DATA_FOLDER, RUN_FOLDER
 
 API_HOST: Final = "127.0.0.1"
-_DATA_FOLDER = "/var/lib/meshsleuth"
 # Only our containers mount the socket. Under userns-remap, they have no group in common.
 _REDIS_COMMAND = (
-    'exec "$(command -v valkey-server || command -v redis-server)" --port 0 '
-    f"--unixsocket {names.REDIS_SOCKET} --unixsocketperm 777 "
-    f'--dir {_DATA_FOLDER} --appendonly yes --save ""'
+    f"{roles.REDIS_SCRIPT} --port 0 --unixsocket {names.REDIS_SOCKET} --unixsocketperm 777"
 )
 
 
@@ -56,14 +55,13 @@ class Parts:
     """The diagnosers': the token, and where to export telemetry."""
 
     def redis(self) -> Part:
-        data = f"{self.project.own_name('data')}:{_DATA_FOLDER}"
+        data = f"{self.project.own_name('data')}:{DATA_FOLDER}"
         host = self.host.confined() | {"network_mode": "none", "binds": [data]}
         return Part("redis", "redis", ["sh", "-c", _REDIS_COMMAND], host)
 
     def launcher(self) -> Part:
-        command = ["python3", "-m", "meshsleuth.sidecar.launcher", names.LAUNCHER_SOCKET]
         host = self.host.for_launcher()
-        return Part("launcher", "launcher", command, host, names.ROOT_USER)
+        return Part("launcher", "launcher", roles.LAUNCHER_COMMAND, host, names.ROOT_USER)
 
     def attacher(self) -> Part:
         command = ["python3", "-m", "meshsleuth.compose.attacher", self.project.name]
@@ -88,8 +86,7 @@ class Parts:
 
     def intake(self) -> Part:
         """A process of its own, so that the stack's networks never reach the API."""
-        command = ["meshsleuth", "intake", f"--redis={names.REDIS_URL}"]
-        command += ["--listen=0.0.0.0:4318", "--grpc=0.0.0.0:4317"]
+        command = [*roles.INTAKE_COMMAND, f"--redis={names.REDIS_URL}"]
         host = self.host.confined() | {"network_mode": self.project.own_name("intake")}
         return Part("intake", "intake", command, host)
 
@@ -97,7 +94,7 @@ class Parts:
         self, api: APIClient, part: Part, labels: Mapping[str, str], **host_settings: Any
     ) -> str:
         """Make its container, with the volume that all parts share, and return the id."""
-        shared = f"{self.project.own_name('run')}:{names.RUN_FOLDER}"
+        shared = f"{self.project.own_name('run')}:{RUN_FOLDER}"
         host = part.host | host_settings
         host["binds"] = [shared, *host.get("binds", ())]
         created = api.create_container(

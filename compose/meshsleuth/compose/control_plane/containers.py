@@ -16,12 +16,13 @@ from docker.errors import NotFound
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
-from meshsleuth.compose.control_plane.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
-from meshsleuth.compose.engine.client import ENGINE_ERRORS
-from meshsleuth.compose.engine.image import archive
-from meshsleuth.compose.flags import FLAGS_FILE, Flags
 from meshsleuth.compose.project import Project
 from meshsleuth.contracts.fleet.decoding import readable
+from meshsleuth.platforms.assignment import ASSIGNMENT_FILE, Assignment, Confirmation
+from meshsleuth.platforms.engine.client import ENGINE_ERRORS
+from meshsleuth.platforms.engine.image import archive
+from meshsleuth.platforms.flags import FLAGS_FILE, Flags
+from meshsleuth.platforms.paths import RUN_FOLDER
 
 type Listed = dict[str, Any]
 """A container, as the engine lists it."""
@@ -151,8 +152,8 @@ class ControlPlane:
             remove_containers(self._api, group)
 
     def _write_files(self, files: Mapping[str, bytes]) -> None:
-        inside = {path.removeprefix(f"{names.RUN_FOLDER}/"): files[path] for path in files}
-        self._api.put_archive(self.project.own_name("redis"), names.RUN_FOLDER, archive(inside))
+        inside = {path.removeprefix(f"{RUN_FOLDER}/"): files[path] for path in files}
+        self._api.put_archive(self.project.own_name("redis"), RUN_FOLDER, archive(inside))
 
     def _drain(self, launcher: Listed) -> None:
         line = f"Waiting up to {_DRAIN_TIMEOUT_S} s for requests that are under way to finish."

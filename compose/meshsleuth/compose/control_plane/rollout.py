@@ -15,8 +15,8 @@ from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane.api_port import ApiPorts, is_port_refusal
 from meshsleuth.compose.control_plane.container_specs import Part, Parts, api_url
 from meshsleuth.compose.control_plane.containers import ControlPlane
-from meshsleuth.compose.engine.interrupts import deferred_interrupts
-from meshsleuth.compose.flags import Flags
+from meshsleuth.platforms.flags import Flags
+from meshsleuth.platforms.interrupts import deferred_interrupts
 
 _FINGERPRINT = "meshsleuth.fingerprint"
 

@@ -11,13 +11,14 @@ from docker import APIClient
 from docker.errors import APIError
 
 from meshsleuth.compose import project as names
-from meshsleuth.compose.control_plane.config_copy import config_in
 from meshsleuth.compose.control_plane.containers import ControlPlane, remove_containers
-from meshsleuth.compose.flags import Flags
+from meshsleuth.platforms.config_copy import config_in
+from meshsleuth.platforms.flags import Flags
+from meshsleuth.platforms.paths import RUN_FOLDER
 
-_PAUSED_FOLDER = f"{names.RUN_FOLDER}/paused"
+_PAUSED_FOLDER = f"{RUN_FOLDER}/paused"
 """It has a file for each container that we paused, as opposed to the user."""
-_CONFIG_PREFIX = f"--config={names.RUN_FOLDER}/config"
+_CONFIG_PREFIX = f"--config={RUN_FOLDER}/config"
 
 
 def has_sidecar_containers(plane: ControlPlane) -> bool:

@@ -7,12 +7,13 @@ from docker import APIClient
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose.doctor import machine
-from meshsleuth.compose.doctor.findings import Finding, finding
 from meshsleuth.compose.doctor.scratch_container import trial
-from meshsleuth.compose.doctor.stack import Stack, judge_config, judge_project
-from meshsleuth.compose.engine.client import docker_engine
-from meshsleuth.compose.engine.host import Host
-from meshsleuth.compose.engine.image import ensure_image
+from meshsleuth.compose.doctor.stack import Stack, judge_project
+from meshsleuth.compose.host import Host
+from meshsleuth.platforms.config_copy import judge_config
+from meshsleuth.platforms.engine.client import docker_engine
+from meshsleuth.platforms.engine.image import ensure_image
+from meshsleuth.platforms.findings import Finding, finding
 
 
 def examine(

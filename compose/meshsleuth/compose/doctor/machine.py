@@ -8,9 +8,9 @@ from docker import APIClient
 from meshsleuth.compose.compose_command import Program
 from meshsleuth.compose.control_plane.api_port import ApiPorts
 from meshsleuth.compose.control_plane.container_specs import API_HOST
-from meshsleuth.compose.doctor.findings import Verdict
-from meshsleuth.compose.engine.host import Host, version_numbers
+from meshsleuth.compose.host import Host, version_numbers
 from meshsleuth.contracts.api.client import DEFAULT_PORT
+from meshsleuth.platforms.findings import Verdict
 
 _CONTROL_PLANE_MB, _SIDECAR_MB = 400, 15
 _FEW_SIDECARS = 20

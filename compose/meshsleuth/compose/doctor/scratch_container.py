@@ -16,9 +16,10 @@ from docker.errors import APIError, NotFound
 from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane.container_specs import Part, Parts
-from meshsleuth.compose.doctor.findings import Verdict
-from meshsleuth.compose.engine.host import Host
-from meshsleuth.compose.engine.interrupts import deferred_interrupts
+from meshsleuth.compose.host import Host
+from meshsleuth.platforms.findings import Verdict
+from meshsleuth.platforms.interrupts import deferred_interrupts
+from meshsleuth.platforms.roles import KERNEL_TEST_COMMAND
 
 _TIMEOUT_S = 120
 
@@ -30,8 +31,7 @@ class Trial:
         self._containers: list[str] = []
 
     def try_rules(self) -> Verdict:
-        command = ["python3", "-m", "meshsleuth.sidecar.interception"]
-        self_test = replace(self._parts.launcher(), name="rules", command=command)
+        self_test = replace(self._parts.launcher(), name="rules", command=KERNEL_TEST_COMMAND)
         return _verdict(self._output_of(self._start(self_test)), "Traffic can be redirected.")
 
     def try_sidecar(self, others: Sequence[str]) -> Verdict:

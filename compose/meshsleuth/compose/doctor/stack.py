@@ -12,12 +12,11 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.compose import project as names
 from meshsleuth.compose.attacher.inventory import reason_to_skip
 from meshsleuth.compose.compose_command import Compose, folder_of, has_compose_file
-from meshsleuth.compose.control_plane.assignment import Assignment
-from meshsleuth.compose.control_plane.config_copy import ConfigCopy
 from meshsleuth.compose.control_plane.containers import ControlPlane
-from meshsleuth.compose.doctor.findings import Verdict
-from meshsleuth.compose.flags import Flags
-from meshsleuth.compose.sidecar_readiness import containers_of
+from meshsleuth.compose.coverage import containers_of
+from meshsleuth.platforms.assignment import Assignment
+from meshsleuth.platforms.findings import Verdict
+from meshsleuth.platforms.flags import Flags
 
 
 @dataclass(frozen=True)
@@ -78,12 +77,3 @@ def judge_project(api: APIClient, stack: Stack) -> Verdict:
     count = len(stack.running)
     found = f"{stack.name}: {count - len(left_out)} of {count} containers can have a sidecar."
     return "warning" if left_out else "ok", " ".join([found, *left_out])
-
-
-def judge_config(file: Path, services: Collection[str]) -> Verdict:
-    """Read it as `attach` does. With no `services`, any name in it may be right."""
-    notes: list[str] = []
-    ConfigCopy.of(file, services, notes.append)
-    if notes and services:
-        return "warning", " ".join(note.removeprefix("Note: ") for note in notes)
-    return "ok", f"{file} is valid."

@@ -79,7 +79,7 @@ class Service(Traffic):
 
 
 class Services(Page[Service]):
-    attacher: Literal["live", "silent"] | None = Field(description="Null outside a compose stack.")
+    attacher: Literal["live", "silent"] | None = Field(description="Null unless it is attached.")
 
 
 class Edge(Traffic):

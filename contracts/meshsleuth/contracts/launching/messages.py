@@ -19,6 +19,7 @@ class Launch(msgspec.Struct, tag=True):
     config: str | None
     group: int
     """The id that the container's network namespace sees as `OWN_GROUP`."""
+    is_pod: bool = False
 
 
 class Configure(msgspec.Struct, tag=True):

@@ -1,1 +1,0 @@
-"""Talk to the Docker engine: its client, its kind of host, registry logins, and our image."""

@@ -1,0 +1,1 @@
+"""Put sidecars into the pods of a Kubernetes namespace."""

@@ -1,0 +1,56 @@
+"""Where a stack is, as a command line or a plan says it, and so which platform it runs on."""
+
+import pkgutil
+import shlex
+from dataclasses import dataclass
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.api.client import DEFAULT_URL, Client
+from meshsleuth.platforms.base import Platform, Report, RunCommand
+
+# By name, since they build on this package, and each takes a while to import.
+_COMPOSE = "meshsleuth.compose.platform:ComposePlatform"
+_KUBERNETES = "meshsleuth.kubernetes.platform:KubernetesPlatform"
+
+
+class NotAttachedError(UserError):
+    """The stack is there, and has no diagnoser."""
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str | None = None
+    """Of its diagnoser. A stack's name counts for more."""
+    project: str | None = None
+    namespace: str | None = None
+    context: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.project and self.namespace is not None:
+            raise UserError("--project is for compose, and --namespace for Kubernetes. Drop one.")
+        if self.namespace == "":
+            raise UserError("--namespace is empty. Name the namespace that the stack runs in.")
+        if self.context and not self.namespace:
+            raise UserError("--context names a Kubernetes cluster. Add --namespace.")
+
+    @property
+    def name(self) -> str | None:
+        return self.namespace or self.project
+
+    @property
+    def names(self) -> dict[str, str]:
+        """By the flags that give them."""
+        names = {"project": self.project, "namespace": self.namespace, "context": self.context}
+        return {flag: name for flag, name in names.items() if name}
+
+    @property
+    def flags(self) -> str:
+        """What to add to a command so that it finds this stack, with a space before it."""
+        return "".join(f" --{flag} {shlex.quote(name)}" for flag, name in self.names.items())
+
+    def platform(self, report: Report = lambda _: None, run: RunCommand | None = None) -> Platform:
+        kind: type[Platform] = pkgutil.resolve_name(_KUBERNETES if self.namespace else _COMPOSE)
+        return kind(self, report, run)
+
+    def connect(self) -> Client:
+        return self.platform().diagnoser() if self.name else Client(self.url or DEFAULT_URL)
