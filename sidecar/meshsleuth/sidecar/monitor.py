@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from meshsleuth.common.redaction.text import redact
 from meshsleuth.contracts.fleet.heartbeats import Stall
-from meshsleuth.contracts.naming.health_checks import is_health_check
+from meshsleuth.contracts.naming.health_checks import KUBELET_AGENT, is_health_check
 from meshsleuth.contracts.naming.spelling import NOT_FOUND_OPERATION
 from meshsleuth.contracts.protocols.base import CONNECT, WireProtocol
 from meshsleuth.contracts.protocols.envelopes.grpc_web import is_grpc_web
@@ -138,6 +138,7 @@ class Monitor:
             and operation not in policy.foreground
         ):
             call.is_health_check = True
+            call.is_probe = fields.get(b"user-agent", b"").startswith(KUBELET_AGENT)
         is_export = False
         if route.inbound:
             header = link_inbound(

@@ -9,9 +9,11 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import uvloop
 from mitmproxy.master import Master
@@ -28,6 +30,7 @@ from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.control.attacher_link import AttacherLink
 from meshsleuth.sidecar.control.fault_hits import FaultHits
 from meshsleuth.sidecar.control.heartbeats import Heartbeats
+from meshsleuth.sidecar.control.home_network import HomeNetwork
 from meshsleuth.sidecar.control.record_sender import RecordSender
 from meshsleuth.sidecar.control.redis_link import RedisLink
 from meshsleuth.sidecar.control.subscriptions import Subscriptions
@@ -46,8 +49,9 @@ from meshsleuth.sidecar.metrics.saturation import SaturationGauge
 from meshsleuth.sidecar.monitor import Monitor
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE, ExportReader
 from meshsleuth.sidecar.otlp.sink import start_sink
-from meshsleuth.sidecar.peers.dns_packets import read_events
+from meshsleuth.sidecar.peers.dns_packets import DnsEvent, read_events
 from meshsleuth.sidecar.peers.failed_lookups import FailedLookups
+from meshsleuth.sidecar.peers.refused_connects import refused_addresses
 from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy, read_config
 from meshsleuth.sidecar.protocols.selection import LayerSelector
@@ -68,11 +72,19 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 """Ten times the default of Python 3.13."""
 
 
+class Access(NamedTuple):
+    """What a forked sidecar has opened while it still had the launcher's rights."""
+
+    dns_socket: socket.socket | None = None
+    icmp_sockets: Sequence[socket.socket] = ()
+    home: HomeNetwork | None = None
+    """Only the sidecar of a pod has one."""
+
+
 def run(
-    settings: Settings,
-    attacher: AttacherLink | None = None,
-    dns_socket: socket.socket | None = None,
+    settings: Settings, attacher: AttacherLink | None = None, access: Access | None = None
 ) -> None:
+    access = access or Access()
     if settings.transparent and not attacher and os.getegid() != OWN_GROUP:
         raise UserError(
             "--transparent redirects all TCP in this network namespace but its own, which it "
@@ -84,18 +96,14 @@ def run(
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10240, hard))
 
     async def serve() -> None:
-        await Sidecar(settings, attacher, dns_socket).serve()
+        await Sidecar(settings, attacher, access).serve()
 
-    uvloop.run(serve())
+    uvloop.run(serve(), loop_factory=access.home.new_loop if access.home else uvloop.new_event_loop)
 
 
 class Sidecar:
-    def __init__(
-        self,
-        settings: Settings,
-        attacher: AttacherLink | None,
-        dns_socket: socket.socket | None = None,
-    ) -> None:
+    def __init__(self, settings: Settings, attacher: AttacherLink | None, access: Access) -> None:
+        self._is_in_pod = access.home is not None
         self._settings = settings
         self._attacher = attacher
         self._status = Status(str(settings.config) if settings.config else None)
@@ -122,9 +130,7 @@ class Sidecar:
             settings.service,
             self._policies,
             linker,
-            Recorder(
-                self._outbox, self._traffic, _watch_lookups(dns_socket) if dns_socket else None
-            ),
+            Recorder(self._outbox, self._traffic, self._watch_lookups(access)),
             ExportReader(self._reports.take, self._sampler.add_own),
             faults,
             time.monotonic,
@@ -197,7 +203,7 @@ class Sidecar:
         await self._engine.master.running()
         if settings.transparent:
             # Last, since from here on the container's connections wait for us.
-            self._interceptor = Interceptor(self._heartbeat, collector)
+            self._interceptor = Interceptor(self._heartbeat, collector, in_pod=self._is_in_pod)
             self._interceptor.on_change = self._report
             self._interceptor.on_left_alone = self._heartbeats.announce
             # The first calls should already know who else has a sidecar.
@@ -240,6 +246,22 @@ class Sidecar:
             jobs["attacher"] = partial(self._attacher.serve, self._reconfigure, self._stop.set)
             jobs["container"] = self._stop_with_container
         return jobs
+
+    def _watch_lookups(self, access: Access) -> FailedLookups | None:
+        if not (dns_socket := access.dns_socket):
+            return None
+
+        def events() -> Iterator[DnsEvent]:
+            yield from read_events(dns_socket)
+            # To a request, a Service with no endpoint is like a name that does not resolve.
+            for sock in access.icmp_sockets:
+                for address in filter(self._monitor.roster.virtual_at, refused_addresses(sock)):
+                    yield DnsEvent(address, "failed")
+
+        lookups = FailedLookups(events, time.monotonic)
+        for sock in (dns_socket, *access.icmp_sockets):
+            asyncio.get_running_loop().add_reader(sock, lookups.catch_up)
+        return lookups
 
     def _names(self) -> tuple[str, str]:
         return self._settings.service, self._monitor.roster.name_of(self._heartbeat.instance)
@@ -339,12 +361,6 @@ class Sidecar:
         await self._jvms.confirm_rules()
         release = self._interceptor.redirects.release if self._interceptor else None
         await drain_connections(self._engine, self._monitor, release)
-
-
-def _watch_lookups(dns_socket: socket.socket) -> FailedLookups:
-    lookups = FailedLookups(partial(read_events, dns_socket), time.monotonic)
-    asyncio.get_running_loop().add_reader(dns_socket, lookups.catch_up)
-    return lookups
 
 
 def _first_heartbeat(settings: Settings) -> Heartbeat:

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Final
 
 _OPERATION = re.compile(
     r"""
@@ -12,8 +13,9 @@ _OPERATION = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+KUBELET_AGENT: Final = b"kube-probe/"
 _AGENTS = (
-    *(b"kube-probe/", b"ELB-HealthChecker/", b"GoogleHC/", b"Consul Health Check", b"Envoy/HC"),
+    *(KUBELET_AGENT, b"ELB-HealthChecker/", b"GoogleHC/", b"Consul Health Check", b"Envoy/HC"),
     b"Prometheus/",
 )
 

@@ -94,6 +94,8 @@ class OpenCall:
     """Its HTTP name if its body gave it another, or `connect` if it opens its session."""
     statement: str | None = None
     is_health_check: bool = False
+    is_probe: bool = False
+    """The kubelet sent it."""
     caller_has_left: bool = False
     ended: float | None = None
     failed: bool = False

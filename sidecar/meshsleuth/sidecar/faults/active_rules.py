@@ -49,7 +49,8 @@ class ActiveRule:
             and not (self.spent or rule.point or self.aimed)
             and call.started < self.expires_at
             and rule.service == call.route.service
-            and (rule.operation is None or call.is_selected_by(rule.operation))
+            # A failed probe would have the pod restarted, which outlasts the fault.
+            and (call.is_selected_by(rule.operation) if rule.operation else not call.is_probe)
             and rule.caller in (None, call.caller)
             and self._fits(call.protocol, _possible_errors(call))
             and self.draws()

@@ -39,7 +39,7 @@ _SHORTEST_SCAN_S = 0.02
 
 
 class Interceptor:
-    def __init__(self, heartbeat: Heartbeat, collector: Address) -> None:
+    def __init__(self, heartbeat: Heartbeat, collector: Address, *, in_pod: bool = False) -> None:
         """From here on, the namespace's new connections wait until `listen` is called."""
         self._heartbeat = heartbeat
         self._collector = collector
@@ -48,7 +48,7 @@ class Interceptor:
         for sock in self._outbound:
             receive_little(sock)
         self._own_ports = [side[0].getsockname()[1] for side in (self._inbound, self._outbound)]
-        self.redirects = Redirects(*self._own_ports)
+        self.redirects = Redirects(self._own_ports[0], self._own_ports[1], in_pod=in_pod)
         self.endpoints: list[Address] = []
         """Where the service accepts connections."""
         self.unaccepted_connections: int | None = None

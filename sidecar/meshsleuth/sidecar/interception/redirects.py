@@ -4,6 +4,7 @@ import ipaddress
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import IPv4Network
 
 from meshsleuth.common.addresses import Address
@@ -16,6 +17,8 @@ from meshsleuth.sidecar.interception.ruleset import TABLE, VERSIONS, Features
 
 MAX_CLIENTS = 4096
 """Addresses that have a mark at one time. A mark is needed only while a connection opens."""
+_REMEMBERED = 8192
+"""Parsed addresses. Each change to the directory would otherwise parse them all again."""
 _FIRST_MARK = 0x6D730000
 """Far from the small numbers by which a container may route its own packets."""
 _OWN_FIREWALL = (
@@ -25,13 +28,16 @@ _BEST_FIRST = [Features(inbound, changes) for inbound in (True, False) for chang
 
 
 class Redirects:
-    def __init__(self, inbound_port: int, outbound_port: int) -> None:
+    def __init__(self, inbound_port: int, outbound_port: int, *, in_pod: bool = False) -> None:
         self.inbound_left_alone: str | None = None
         """The reason, if connections to the service go past us."""
         self.takes_outbound = True
         self._elements: dict[str, set[str]] = defaultdict(set)
         self._networks: Collection[IPv4Network] = ()
-        self._followed: tuple[list[str], list[str]] = ([], [])
+        self._in_pod = in_pod
+        self._knows_members = not in_pod
+        """A pod's own network holds neither the Services nor the pods of other nodes."""
+        self._near: Collection[IPv4Network] = ()
         self._marks: dict[str, int] = {}
         try:
             self._nftables = Nftables()
@@ -64,30 +70,30 @@ class Redirects:
 
     def set_networks(self, networks: Collection[IPv4Network]) -> None:
         """Give the container's own networks, on which a closed port must still refuse."""
-        if networks and networks != self._networks:
+        self._networks = networks
+        if networks and networks != self._near and self._knows_members:
             listed = ", ".join(map(str, networks))
             self._nftables.run(f"flush set {TABLE} near4\nadd element {TABLE} near4 {{ {listed} }}")
-            self._networks = networks
+            self._near = networks
 
     def set_listening(self, endpoints: Iterable[Address]) -> None:
         if self.features.inbound:
-            self._fill(_by_version("listening", endpoints))
+            self._fill(_by_version("listening", map(str, endpoints)))
 
     def forget_answers(self) -> None:
         """For when a port of the service that accepted a moment ago has closed."""
         self._nftables.run("\n".join(f"flush set {TABLE} answered{v}" for v in VERSIONS))
 
     def follow(self, directory: Directory) -> None:
-        running = (c for c in directory.containers if c.state == "running")
-        endpoints = [endpoint for container in running for endpoint in container.endpoints]
-        if (endpoints, directory.outsiders) != self._followed:
-            outsiders = {
-                str(a) for a in map(ipaddress.ip_address, directory.outsiders) if a.version == 4
-            }
-            self._fill(
-                _by_version("open", map(Address.parse, endpoints)) | {"outsiders4": outsiders}
-            )
-            self._followed = endpoints, directory.outsiders
+        wanted = _by_version("open", _open_endpoints(directory))
+        wanted["outsiders4"] = _only_ipv4(directory.outsiders)
+        if self._in_pod:
+            pods = (address for pod in directory.containers for address in pod.addresses)
+            services = (address for one in directory.virtual_services for address in one.addresses)
+            wanted["members4"] = _only_ipv4((*pods, *services))
+        self._fill(wanted)
+        self._knows_members |= bool(directory.containers)
+        self.set_networks(self._networks)
 
     def _fill(self, wanted: dict[str, set[str]]) -> None:
         commands = [
@@ -143,12 +149,40 @@ class Redirects:
         self._nftables.close()
 
 
-def _by_version(name: str, endpoints: Iterable[Address]) -> dict[str, set[str]]:
+def _open_endpoints(directory: Directory) -> set[str]:
+    running = (c for c in directory.containers if c.state == "running")
+    found = {endpoint for container in running for endpoint in container.endpoints}
+    # A pod with no readiness probe is a Service's backend before it listens.
+    return found | {
+        str(Address(address, port))
+        for virtual in directory.virtual_services
+        for port, backends in virtual.backends.items()
+        if backends and found.issuperset(backends)
+        for address in virtual.addresses
+    }
+
+
+def _only_ipv4(addresses: Iterable[str]) -> set[str]:
+    return {address for address in addresses if _is_ipv4(address)}
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _is_ipv4(address: str) -> bool:
+    return ipaddress.ip_address(address).version == 4
+
+
+def _by_version(name: str, endpoints: Iterable[str]) -> dict[str, set[str]]:
     elements: dict[str, set[str]] = {f"{name}{version}": set() for version in VERSIONS}
-    for host, port in endpoints:
-        address = ipaddress.ip_address(host)
-        elements[f"{name}{address.version}"].add(f"{ipaddress.ip_address(address.packed)} . {port}")
+    for version, element in map(_element_of, endpoints):
+        elements[f"{name}{version}"].add(element)
     return elements
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _element_of(endpoint: str) -> tuple[int, str]:
+    host, port = Address.parse(endpoint)
+    address = ipaddress.ip_address(host)
+    return address.version, f"{ipaddress.ip_address(address.packed)} . {port}"
 
 
 def _client_elements(verb: str, client: str, mark: int) -> str:

@@ -36,6 +36,8 @@ _OURS = f"meta skgid {OWN_GROUP}"
 # Both ends may undo one handshake, and their bits must not cancel each other.
 _INBOUND_BIT, _OUTBOUND_BIT = 2**30, 2**29
 _BEFORE_DOCKERS_DNS = -101
+_IN_THE_STACK = ["@near4", "@members4"]
+"""The container's own networks, and in a cluster the namespace's pods and Services."""
 
 
 class Features(NamedTuple):
@@ -58,7 +60,8 @@ def table(inbound_port: int, outbound_port: int, features: Features) -> str:
 def _outbound(port: int, changes_packets: bool) -> str:
     sets = """
         set near4 { type ipv4_addr; flags interval; auto-merge; }
-        set outsiders4 { type ipv4_addr; }"""
+        set outsiders4 { type ipv4_addr; }
+        set members4 { type ipv4_addr; }"""
     probe = note = resets = ""
     for version in VERSIONS:
         ip = _protocol(version)
@@ -66,19 +69,21 @@ def _outbound(port: int, changes_packets: bool) -> str:
         sent, answered = f"{going} . tcp sport", f"{coming} . tcp dport"
         sets += _endpoints("open", version) + _endpoints("accepted", version, timeout_s=3)
         sets += _connections("probes", version) + _connections("undoing_out", version)
-        unsure = "ip daddr @near4 ip daddr != @outsiders4" if version == 4 else ""
-        # An untracked packet is not redirected, and leaves no entry that would bind the next.
-        probe += f"""
-            {_OURS} delete @probes{version} {{ {sent} }} return
-            {unsure} {going} != @open{version} {going} != @accepted{version} \
-            update @probes{version} {{ {sent} }} notrack"""
+        places = _IN_THE_STACK if version == 4 else [""]
+        probe += f"\n{_OURS} delete @probes{version} {{ {sent} }} return"
+        for place in places:
+            unsure = place and f"ip daddr {place} ip daddr != @outsiders4"
+            # An untracked packet is not redirected, and leaves no entry that would bind the next.
+            probe += f"""
+                {unsure} {going} != @open{version} {going} != @accepted{version} \
+                update @probes{version} {{ {sent} }} notrack"""
+            note += f"""
+                {place and f"ip saddr {place}"} update @accepted{version} {{ {coming} }}"""
         undo = "reject with tcp reset"
         if changes_packets:
             undo = f"update @undoing_out{version} {{ {answered} }} {_flip('ackseq', _OUTBOUND_BIT)}"
             resets += _restore(f"undoing_out{version}", sent, _OUTBOUND_BIT)
-        note += f"""
-            {"ip saddr @near4" if version == 4 else ""} update @accepted{version} {{ {coming} }}
-            {answered} @probes{version} {undo}"""
+        note += f"\n{answered} @probes{version} {undo}"
     # A link-local address needs its interface, which a redirect does not tell us.
     return f"""{sets}
         chain outbound {{

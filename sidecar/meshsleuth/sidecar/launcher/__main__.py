@@ -2,12 +2,15 @@
 
 import gc
 import logging
+import signal
 import sys
 from pathlib import Path
 
 from meshsleuth.common.errors import UserError
 
 if __name__ == "__main__":
+    # The kernel drops a signal to a first process that has no handler for it.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     # A collection would leave holes in pages that the sidecars share, and they would fill them.
     gc.disable()
     from meshsleuth.sidecar.launcher.server import serve

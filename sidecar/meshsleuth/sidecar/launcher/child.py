@@ -14,9 +14,11 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.launching.messages import Launch, Status
 from meshsleuth.sidecar import process
 from meshsleuth.sidecar.control.attacher_link import AttacherLink
+from meshsleuth.sidecar.control.home_network import HomeNetwork
 from meshsleuth.sidecar.interception.firewalls import open_legacy_table_lists
 from meshsleuth.sidecar.launcher.privileges import keep_only_net_admin, set_process_name
 from meshsleuth.sidecar.peers.dns_packets import open_dns_socket
+from meshsleuth.sidecar.peers.refused_connects import open_icmp_sockets
 from meshsleuth.sidecar.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ def _run(launch: Launch, descriptors: Descriptors) -> int:
     link = AttacherLink(socket.socket(fileno=descriptors.control), descriptors.container)
     config = Path(launch.config) if launch.config else None
     try:
-        dns_socket = _enter(descriptors.network, launch.group)
+        access = _enter(descriptors.network, launch)
         gc.enable()
         settings = Settings(
             launch.service,
@@ -56,7 +58,7 @@ def _run(launch: Launch, descriptors: Descriptors) -> int:
             transparent=True,
             container=launch.container,
         )
-        process.run(settings, link, dns_socket)
+        process.run(settings, link, access)
     except UserError as error:
         link.report(Status(launch.config, str(error), failed=True))
         return 2
@@ -67,20 +69,20 @@ def _run(launch: Launch, descriptors: Descriptors) -> int:
     return 0
 
 
-def _enter(network: int, group: int) -> socket.socket | None:
-    """Return the socket that shows DNS lookups, which cannot be opened later."""
+def _enter(network: int, launch: Launch) -> process.Access:
+    home = HomeNetwork() if launch.is_pod else None
     try:
         os.setns(network, os.CLONE_NEWNET)
         os.close(network)
         open_legacy_table_lists()
-        dns_socket = open_dns_socket()
+        access = process.Access(open_dns_socket(), open_icmp_sockets() if home else (), home)
         set_process_name("sidecar")
-        keep_only_net_admin(group)
+        keep_only_net_admin(launch.group)
     except OSError as error:
         raise UserError(
             f"Cannot enter the container's network: {error.strerror}. Try `meshsleuth doctor`."
         ) from None
-    return dns_socket
+    return access
 
 
 def _close_all_but(kept: Collection[int]) -> None:

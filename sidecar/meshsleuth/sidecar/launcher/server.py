@@ -57,6 +57,9 @@ def serve(path: Path) -> None:
 
 def _bind(path: Path) -> socket.socket:
     """This comes last in the start, so a socket that answers means a launcher that is ready."""
+    # A pod's emptyDir starts open to all, and a sidecar must plant no link for the attacher.
+    if (shared := path.parents[1].stat()).st_uid == os.geteuid() and shared.st_mode & 0o002:
+        path.parents[1].chmod(0o755)
     path.parent.mkdir(mode=0o700, exist_ok=True)
     path.unlink(missing_ok=True)
     requests = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

@@ -33,8 +33,15 @@ class MissedCall(NamedTuple):
 
 
 def stopped_service(host: str, roster: Roster) -> MissedCall | None:
-    """Return the call that was meant, if this name is of a container that has stopped."""
+    """Return the call that was meant, if this name or address is of a service that is down."""
     containers, host = roster.directory.containers, host.lower()
+    if virtual := roster.virtual_at(host):
+        cause = virtual.outage or f"its Service {virtual.name} refused the connection"
+        return MissedCall(virtual.service, CONNECT, None, cause)
+    for virtual in roster.directory.virtual_services:
+        # A headless Service is `db` or `db.shop.svc`, and one of its pods is `db-0.db`.
+        if virtual.outage and not virtual.addresses and virtual.name in host.split(".")[:2]:
+            return MissedCall(virtual.service, CONNECT, None, virtual.outage)
     named = [one for one in containers if host in (one.service.lower(), one.name.lower())]
     ended = [one for one in named if one.fate]
     if not ended or any(one.state == "running" for one in named):

@@ -5,9 +5,10 @@ Our header goes only to those that do, so it stays in the mesh.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from meshsleuth.common.addresses import Address, is_loopback
-from meshsleuth.contracts.fleet.directory import Container, Directory
+from meshsleuth.contracts.fleet.directory import Container, Directory, VirtualService
 from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.sidecar.calls.open_call import Route
 
@@ -16,30 +17,66 @@ class Roster:
     def __init__(
         self, sidecars: Iterable[Heartbeat] = (), directory: Directory | None = None, host: str = ""
     ) -> None:
+        """Each index is made when a call first needs it, since a large fleet changes often."""
         self.sidecars = list(sidecars)
         self.directory = directory or Directory()
+        self._host = host
 
-        def reachable(peer: Heartbeat, addresses: list[str]) -> list[Address]:
-            """Another host's loopback address is not ours."""
-            parsed = map(Address.parse, addresses)
-            return [a for a in parsed if peer.host == host or not is_loopback(a.host)]
+    def _reachable(self, peer: Heartbeat, addresses: list[str]) -> list[Address]:
+        """Another host's loopback address is not ours."""
+        parsed = map(Address.parse, addresses)
+        return [a for a in parsed if peer.host == self._host or not is_loopback(a.host)]
 
-        self._listeners = {
-            a: peer.instance for peer in self.sidecars for a in reachable(peer, peer.listens)
-        }
-        self._names = {container.id: container.name for container in self.directory.containers}
-        self._services = {peer.service for peer in self.sidecars if peer.listens}
-        self._bypasses = {
-            (peer.service, a) for peer in self.sidecars for a in reachable(peer, peer.upstreams)
-        }
-        self._callees = {name for p in self.sidecars if not p.container for name in p.callees}
-        self._by_container = {peer.container: peer for peer in self.sidecars if peer.container}
-        self._replicas: dict[str, list[Container]] = defaultdict(list)
-        self._by_address: dict[str, Container] = {}
+    @cached_property
+    def _listeners(self) -> dict[Address, str]:
+        return {a: p.instance for p in self.sidecars for a in self._reachable(p, p.listens)}
+
+    @cached_property
+    def _services(self) -> set[str]:
+        return {peer.service for peer in self.sidecars if peer.listens}
+
+    @cached_property
+    def _bypasses(self) -> set[tuple[str, Address]]:
+        return {(p.service, a) for p in self.sidecars for a in self._reachable(p, p.upstreams)}
+
+    @cached_property
+    def _callees(self) -> set[str]:
+        return {name for peer in self.sidecars if not peer.container for name in peer.callees}
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {container.id: container.name for container in self.directory.containers}
+
+    @cached_property
+    def _by_container(self) -> dict[str, Heartbeat]:
+        return {peer.container: peer for peer in self.sidecars if peer.container}
+
+    @cached_property
+    def _by_address(self) -> dict[str, Container]:
         # A stopped container keeps its address until a running one takes it.
-        for container in sorted(self.directory.containers, key=lambda c: c.state == "running"):
-            self._replicas[container.service].append(container)
-            self._by_address |= dict.fromkeys(container.addresses, container)
+        ordered = sorted(self.directory.containers, key=lambda one: one.state == "running")
+        return {address: container for container in ordered for address in container.addresses}
+
+    @cached_property
+    def _replicas(self) -> dict[str, list[Container]]:
+        replicas = defaultdict(list)
+        for container in self.directory.containers:
+            replicas[container.service].append(container)
+        return replicas
+
+    @cached_property
+    def _virtual_by_address(self) -> dict[str, VirtualService]:
+        return {a: one for one in self.directory.virtual_services for a in one.addresses}
+
+    @cached_property
+    def _virtual_by_service(self) -> dict[str, list[VirtualService]]:
+        found = defaultdict(list)
+        for virtual in self.directory.virtual_services:
+            found[virtual.service].append(virtual)
+        return found
+
+    def virtual_at(self, address: str) -> VirtualService | None:
+        return self._virtual_by_address.get(address)
 
     def resolve(self, route: Route) -> None:
         route.roster = self
@@ -50,14 +87,23 @@ class Roster:
             reaches_sidecar = route.upstream in self._listeners or (named and not direct)
             route.meshed = route.service in self._callees if route.inbound else reaches_sidecar
         elif container := self._by_address.get(route.peer):
-            peer = self._by_container.get(container.id)
-            route.meshed = peer is not None and _sees(peer, route)
+            route.meshed = self._has_sidecar(route.peer, route)
             if route.inbound:
                 route.caller = container.service
             else:
                 route.service = container.service
+        elif virtual := self.virtual_at(route.peer):
+            # The node chooses the pod, and does not tell us. So each one must have a sidecar.
+            pods = _ready_behind(virtual, route) or virtual.unready
+            route.service = virtual.service
+            route.meshed = bool(pods) and all(self._has_sidecar(pod, route) for pod in pods)
         else:
             route.meshed = False
+
+    def _has_sidecar(self, address: str, route: Route) -> bool:
+        container = self._by_address.get(address)
+        peer = self._by_container.get(container.id) if container else None
+        return peer is not None and _sees(peer, route)
 
     def name_of(self, sidecar: str) -> str:
         """Give a sidecar's instance the name of its container, if it has one."""
@@ -69,17 +115,29 @@ class Roster:
             return self.name_of(own)
         if route.peer is None:
             return self._listeners.get(route.upstream)
-        return container.name if (container := self._by_address.get(route.peer)) else None
+        addresses = [route.peer]
+        if virtual := self.virtual_at(route.peer):
+            addresses = [*_ready_behind(virtual, route), *virtual.unready]
+        names = {one.name if one else None for one in map(self._by_address.get, addresses)}
+        return names.pop() if len(names) == 1 else None
 
     def outage(self, service: str, port: int) -> str | None:
         """Say why a service of the stack cannot be called, if it cannot."""
+        fronts = [one for one in self._virtual_by_service.get(service, ()) if port in one.backends]
+        if fronts and all(front.outage for front in fronts):
+            return fronts[0].outage
+        targets = {Address.parse(one).port for front in fronts for one in front.backends[port]}
         replicas = [c for c in self._replicas.get(service, ()) if c.state != "created"]
         running = [container for container in replicas if container.state == "running"]
-        if not replicas or any(port in container.ports for container in running):
+        if not replicas or any({port, *targets}.intersection(one.ports) for one in running):
             return None
-        return (
-            f"nothing listens on port {port}" if running else f"its container {replicas[-1].fate}"
-        )
+        if running:
+            return f"nothing listens on port {min(targets, default=port)}"
+        return f"its container {replicas[-1].fate}"
+
+
+def _ready_behind(virtual: VirtualService, route: Route) -> list[str]:
+    return [Address.parse(one).host for one in virtual.backends.get(route.upstream.port, ())]
 
 
 def _sees(peer: Heartbeat, route: Route) -> bool:

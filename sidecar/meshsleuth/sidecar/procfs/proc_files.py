@@ -61,6 +61,10 @@ def user_of(pid: int) -> int:
     return number_in(read(pid, "status"), "Uid")
 
 
+def start_ticks_of(pid: int) -> int:
+    return int(read(pid, "stat").rpartition(b") ")[2].split()[19])
+
+
 def has_run_exec(pid: int) -> bool:
     flags = read(pid, "stat").rpartition(b") ")[2].split()[6]
     return not int(flags) & _PF_FORKNOEXEC

@@ -30,7 +30,10 @@ class _Entry(NamedTuple):
 
 
 class ProcessIndex:
-    def __init__(self, groups_of: Callable[[int], Collection[str]]) -> None:
+    def __init__(
+        self, groups_of: Callable[[int], Collection[str]], fresh_s: float = _FRESH_S
+    ) -> None:
+        self._fresh_s = fresh_s
         self._groups_of = groups_of
         self._lock = threading.Lock()
         self._listed_s = -math.inf
@@ -40,7 +43,7 @@ class ProcessIndex:
 
     def members(self, group: str, now: float) -> list[int]:
         with self._lock:
-            if now - self._listed_s >= _FRESH_S:
+            if now - self._listed_s >= self._fresh_s:
                 self._list(now)
             return self._members.get(group, [])
 
