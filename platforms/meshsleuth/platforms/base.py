@@ -46,7 +46,7 @@ class Platform(ABC):
         self._run = run
 
     def pinned(self) -> Location:
-        """Return a location that leads to this stack whatever the user's settings say later."""
+        """Report and return a location that holds whatever the user's settings say later."""
         return self.location
 
     @abstractmethod

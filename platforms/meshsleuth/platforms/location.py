@@ -52,5 +52,8 @@ class Location:
         kind: type[Platform] = pkgutil.resolve_name(_KUBERNETES if self.namespace else _COMPOSE)
         return kind(self, report, run)
 
-    def connect(self) -> Client:
-        return self.platform().diagnoser() if self.name else Client(self.url or DEFAULT_URL)
+    def connect(self, report: Report | None = None) -> Client:
+        """A command that will change the stack gives `report`, to say first which one that is."""
+        if not self.name:
+            return Client(self.url or DEFAULT_URL)
+        return (self.platform(report).pinned() if report else self).platform().diagnoser()

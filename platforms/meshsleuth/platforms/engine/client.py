@@ -8,7 +8,7 @@ import docker
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from meshsleuth.common.errors import UserError
+from meshsleuth.common.errors import UserError, root_cause
 from meshsleuth.platforms.engine.credentials import tolerate_failing_helpers
 
 ENGINE_ERRORS = (DockerException, RequestException)
@@ -23,7 +23,7 @@ def docker_engine() -> Iterator[docker.APIClient]:
         fix = "Start it, or check DOCKER_HOST and `docker context ls`."
         if "Permission" in str(error):
             fix = "Add your user to the docker group, and log in again."
-        raise UserError(f"Cannot reach the Docker engine ({_cause(error)}). {fix}") from None
+        raise UserError(f"Cannot reach the Docker engine ({root_cause(error)}). {fix}") from None
     tolerate_failing_helpers(client.api)
     try:
         with closing(client):
@@ -31,7 +31,9 @@ def docker_engine() -> Iterator[docker.APIClient]:
     except APIError as error:
         raise UserError(f"Docker refused: {error.explanation}. Try `meshsleuth doctor`.") from None
     except ENGINE_ERRORS as error:
-        raise UserError(f"Lost the Docker engine ({_cause(error)}). Check that it runs.") from None
+        raise UserError(
+            f"Lost the Docker engine ({root_cause(error)}). Check that it runs."
+        ) from None
 
 
 @contextmanager
@@ -39,9 +41,3 @@ def closing_stream(stream: Any) -> Iterator[Iterator[bytes]]:
     """The SDK's own `close` leaves the response open, and Python 3.13 logs that as an error."""
     with closing(stream._response):
         yield stream
-
-
-def _cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return getattr(error, "strerror", None) or str(error)

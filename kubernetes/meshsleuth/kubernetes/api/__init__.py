@@ -1,0 +1,1 @@
+"""Talk to the API server, and read the objects that it gives."""

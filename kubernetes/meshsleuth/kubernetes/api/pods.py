@@ -1,0 +1,147 @@
+"""Read a pod: whose it is, what the directory says of it, and whether it gets a sidecar."""
+
+import re
+
+from kubernetes.utils.quantity import parse_quantity
+
+from meshsleuth.contracts.fleet.directory import Container, State
+from meshsleuth.kubernetes.api.cluster import Object
+from meshsleuth.platforms.assignment import Assignment
+from meshsleuth.platforms.attacher import skipping
+
+_SCHEDULED_MINUTE = re.compile(r"-\d{8,}$")
+"""A CronJob ends the name of each of its Jobs with this."""
+_MESH_PROXIES = {
+    "istio-proxy": "Istio",
+    "linkerd-proxy": "Linkerd",
+    "consul-dataplane": "Consul",
+    "kuma-sidecar": "Kuma",
+}
+_AMBIENT_MARK = "ambient.istio.io/redirection"
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+def uid_of(pod: Object) -> str:
+    return str(pod["metadata"]["uid"])
+
+
+def name_of(one: Object) -> str:
+    return str(one["metadata"]["name"])
+
+
+def owner_of(pod: Object) -> Object | None:
+    owners = pod["metadata"].get("ownerReferences") or ()
+    return next((owner for owner in owners if owner.get("controller")), None)
+
+
+def service_of(pod: Object) -> str:
+    """Name its workload. The names follow from Kubernetes' own, so no owner needs to be read."""
+    owner, labels = owner_of(pod), pod["metadata"].get("labels") or {}
+    if not owner or owner["kind"] == "Node":
+        return name_of(pod)
+    name = str(owner["name"])
+    if owner["kind"] == "Job":
+        return _SCHEDULED_MINUTE.sub("", name)
+    suffix = labels.get("pod-template-hash") or labels.get("rollouts-pod-template-hash")
+    return name.removesuffix(f"-{suffix}") if owner["kind"] == "ReplicaSet" else name
+
+
+def is_replaced_if_deleted(pod: Object) -> bool:
+    """A Job's would be too, but its work would be done twice."""
+    owner = owner_of(pod)
+    return owner is not None and owner["kind"] not in ("Job", "Node")
+
+
+def is_leaving(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def has_ended(pod: Object) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def condition_of(pod: Object, kind: str) -> Object:
+    return next((one for one in pod["status"].get("conditions") or () if one["type"] == kind), {})
+
+
+def is_ready(pod: Object) -> bool:
+    return condition_of(pod, "Ready").get("status") == "True" and not is_leaving(pod)
+
+
+def containers_of(pod: Object) -> list[Object]:
+    """Return the specifications of all its containers, with the main one first."""
+    main = (pod["metadata"].get("annotations") or {}).get(_DEFAULT_CONTAINER)
+    found = [*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())]
+    return sorted(found, key=lambda container: container["name"] != main)
+
+
+def statuses_of(pod: Object) -> dict[str, Object]:
+    """By the containers' names."""
+    lists = (pod["status"].get(key, ()) for key in ("containerStatuses", "initContainerStatuses"))
+    return {status["name"]: status for statuses in lists for status in statuses}
+
+
+def last_exit_of(status: Object) -> Object:
+    return dict(status["state"].get("terminated") or status["lastState"].get("terminated") or {})
+
+
+def memory_limit_of(container: Object) -> int | None:
+    limit = container.get("resources", {}).get("limits", {}).get("memory")
+    return int(parse_quantity(limit)) if limit else None
+
+
+def state_of(pod: Object) -> State:
+    """It runs while any of its containers does, since that one may still serve."""
+    statuses = pod["status"].get("containerStatuses") or ()
+    if any("running" in status["state"] for status in statuses) and not has_ended(pod):
+        return "running"
+    return "exited" if has_ended(pod) or any(map(last_exit_of, statuses)) else "created"
+
+
+def describe(pod: Object, skipped: str | None) -> Container:
+    statuses, state = pod["status"].get("containerStatuses") or (), state_of(pod)
+    last = max(map(last_exit_of, statuses), key=lambda one: one.get("finishedAt") or "", default={})
+    # On the host's network, the address is also that of the kubelet and of NodePort clients.
+    addresses = () if pod["spec"].get("hostNetwork") else pod["status"].get("podIPs") or ()
+    return Container(
+        id=uid_of(pod),
+        name=name_of(pod),
+        service=service_of(pod),
+        state="removed" if state == "exited" and not last else state,
+        addresses=[one["ip"] for one in addresses],
+        ports=[],
+        exit_code=last.get("exitCode") if state == "exited" else None,
+        oom_killed=state == "exited" and last.get("reason") == "OOMKilled",
+        skipped=skipped,
+        restarts=sum(status["restartCount"] for status in statuses),
+        last_exit_code=last.get("exitCode"),
+    )
+
+
+def reason_to_skip(pod: Object, assignment: Assignment) -> str | None:
+    return assignment.exclusion(service_of(pod)) or _obstacle(pod) or _outside_role(pod)
+
+
+def is_watched(pod: Object, assignment: Assignment) -> bool:
+    """Say whether it is a part of the stack under watch, even if it can have no sidecar."""
+    return not (assignment.exclusion(service_of(pod)) or _outside_role(pod))
+
+
+def _obstacle(pod: Object) -> str | None:
+    if pod["spec"].get("hostNetwork"):
+        return skipping.HOST_NETWORK
+    meshes = [_MESH_PROXIES.get(container["name"]) for container in containers_of(pod)]
+    if (pod["metadata"].get("annotations") or {}).get(_AMBIENT_MARK) == "enabled":
+        meshes.append("Istio")
+    if mesh := next(filter(None, meshes), None):
+        return f"{mesh} already intercepts its traffic"
+    return skipping.for_runtime(pod["spec"].get("runtimeClassName"))
+
+
+def _outside_role(pod: Object) -> str | None:
+    main = containers_of(pod)[0]
+    if reason := skipping.for_programs([main.get("image", ""), *main.get("command", ())[:1]]):
+        return reason
+    if not owner_of(pod) and pod["spec"].get("restartPolicy", "Always") != "Always":
+        return "it is a one-off pod, whose requests count as coming from outside"
+    return None
