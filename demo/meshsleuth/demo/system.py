@@ -143,7 +143,7 @@ def copy_stack(folder: Path) -> None:
         shutil.copytree(
             source / "stack", folder / "stack", ignore=shutil.ignore_patterns("*cache*")
         )
-        for name in ("compose.yaml", "Dockerfile", CONFIG.name, LOCUSTFILE.name):
+        for name in ("compose.yaml", "kubernetes.yaml", "Dockerfile", CONFIG.name, LOCUSTFILE.name):
             shutil.copyfile(source / name, folder / name)
     except OSError as error:
         raise UserError(f"--copy-to: cannot write {folder}: {error.strerror}.") from None

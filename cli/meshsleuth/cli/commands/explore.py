@@ -96,7 +96,7 @@ def explore(
     formats = reports.formats_of(outputs)
     reports.accepted_before(accepted, accept)
 
-    stack = Stack(Local(None, Path.cwd()), where.connect(), **where.names)
+    stack = Stack(Local(None, Path.cwd()), where.connect(terminal.print_progress), **where.names)
     settings = Settings(workload, max_wait_s, max_time_s, seconds, requests)
     result = exploration.explore(settings, stack, terminal.print_progress)
     findings = (finding for finding, _ in verdicts.findings_in(result))

@@ -130,7 +130,7 @@ def inject(
     plots.check(out)
     if out and not baseline:
         raise UserError("-o plots the impact. Add --baseline 60s.")
-    client = where.connect()
+    client = where.connect(terminal.print_progress)
     try:
         if baseline:
             wait_s = parsed("--baseline", parse_duration, baseline)
@@ -178,7 +178,7 @@ def faults(
     from meshsleuth.common.web.models import Page
     from meshsleuth.contracts.faults.spec import Fault
 
-    client = where.connect()
+    client = where.connect(terminal.print_progress)
     reply: Fault | Page[Fault]
     if fault_id:
         path = f"/api/v1/faults/{quote(fault_id, safe='')}"

@@ -83,7 +83,7 @@ def record(
         )
     traffic = TrafficSource(workload, command, seconds, requests)
     traffic.fingerprint()  # An unreadable locustfile is reported before anything is asked.
-    client = where.connect()
+    client = where.connect(terminal.print_progress)
     client.post("/api/v1/verdicts", {"items": []})  # A wrong token must not cost a whole run.
 
     def save(file: RunFile) -> None:

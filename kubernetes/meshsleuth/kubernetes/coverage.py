@@ -1,0 +1,75 @@
+"""A namespace's pods: which of them run, and how they are restarted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.api.client import Client
+from meshsleuth.kubernetes.api import pods
+from meshsleuth.kubernetes.api.cluster import Object
+from meshsleuth.kubernetes.api.workloads import Workloads
+from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects
+from meshsleuth.platforms.base import Report
+from meshsleuth.platforms.coverage import Coverage
+
+_REPLACEMENT_TIMEOUT_S = 600
+
+
+def running_pods(workloads: Workloads) -> list[Object]:
+    """A node that is down still has its pods listed as running, but none as ready."""
+    found = workloads.pods()
+    live_nodes = {pod["spec"]["nodeName"] for pod in found if pods.is_ready(pod)}
+    return [
+        pod
+        for pod in found
+        if pods.state_of(pod) == "running"
+        and not pods.is_leaving(pod)
+        and pod["spec"]["nodeName"] in live_nodes
+    ]
+
+
+class NamespaceCoverage(Coverage):
+    advice = "Try `meshsleuth doctor`, and see the logs of our attachers."
+
+    def __init__(
+        self, workloads: Workloads, own: OwnObjects, client: Client, report: Report
+    ) -> None:
+        super().__init__(client, report)
+        self._workloads = workloads
+        self._own = own
+
+    def running(self) -> dict[str, str]:
+        return {pods.uid_of(pod): pods.name_of(pod) for pod in running_pods(self._workloads)}
+
+    def raise_if_crashed(self) -> None:
+        self._own.raise_if_failed()
+
+    def restart(self, ids: Sequence[str]) -> None:
+        """Delete one pod of each workload at a time, so that the others go on serving."""
+        by_service, ready = defaultdict(list), self._workloads.ready_pods()
+        for pod in (pod for pod in self._workloads.pods() if pods.uid_of(pod) in ids):
+            if pods.is_replaced_if_deleted(pod):
+                by_service[pods.service_of(pod)].append(pod)
+            else:
+                self._report(f"{pods.name_of(pod)} is left running: nothing would replace it.")
+        for wave in zip_longest(*by_service.values()):
+            for pod in filter(None, wave):
+                self._workloads.delete_pod(pods.name_of(pod))
+            wanted = {service: ready[service] for service in by_service}
+            if late := self._workloads.wait_for(wanted, _REPLACEMENT_TIMEOUT_S):
+                raise UserError(f"{', '.join(late)} is not ready again. Check its pods.")
+        self.wait()
+
+    def details(self) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = defaultdict(dict)
+        limits: dict[str, list[int | None]] = defaultdict(list)
+        for pod in running_pods(self._workloads):
+            service, main = pods.service_of(pod), pods.containers_of(pod)[0]
+            found[service]["image"] = pods.statuses_of(pod)[main["name"]]["imageID"]
+            limits[service] += map(pods.memory_limit_of, pod["spec"]["containers"])
+        for service, own in limits.items():
+            if all(own):
+                found[service]["memory_limit_bytes"] = sum(filter(None, own))
+        return found
