@@ -58,6 +58,7 @@ INJECTORS = Registry[Injector](
     {
         "mesh": "meshsleuth.injectors.mesh:Mesh",
         "docker": "meshsleuth.injectors.docker:Docker",
+        "kubernetes": "meshsleuth.injectors.kubernetes:Kubernetes",
         "pumba": "meshsleuth.injectors.pumba:Pumba",
         "istio": "meshsleuth.injectors.istio:Istio",
         "aws-fis": "meshsleuth.injectors.aws_fis:AwsFis",

@@ -44,6 +44,8 @@ class Runner:
     def run(self) -> Campaign:
         prepared = self._prepared
         sites = {experiment.site.name: experiment.site for experiment in prepared.experiments}
+        for site in sites.values():
+            site.settings.location.platform(self._print_progress).pinned()
         with ExitStack() as held:
             try:
                 self._claim(list(sites.values()), held)

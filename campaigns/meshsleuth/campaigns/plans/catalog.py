@@ -60,9 +60,17 @@ def _services(stack: Stack) -> list[str]:
     ]
 
 
+def _pods(stack: Stack) -> list[str]:
+    if not stack.namespace:
+        raise UserError("Pods are in a namespace. Pass --namespace.")
+    with stack.platform().coverage(stack.need_diagnoser()) as coverage:
+        return sorted(coverage.running().values())
+
+
 _LISTERS: dict[str, Callable[[Stack], list[str]]] = {
     "service": _services,
     "container": lambda stack: Containers(stack).of_project(),
+    "pod": _pods,
     "host": lambda stack: [stack.connector.host],
 }
 
