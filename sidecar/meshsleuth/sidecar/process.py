@@ -56,6 +56,7 @@ from meshsleuth.sidecar.peers.roster import Roster
 from meshsleuth.sidecar.policies import Policies, Policy, read_config
 from meshsleuth.sidecar.protocols.selection import LayerSelector
 from meshsleuth.sidecar.proxy.connection_handler import Engine
+from meshsleuth.sidecar.proxy.port_forwards import PortForwards
 from meshsleuth.sidecar.recording.exception_reports import ExceptionReports
 from meshsleuth.sidecar.recording.outbox import Outbox
 from meshsleuth.sidecar.recording.recorder import Recorder
@@ -203,7 +204,7 @@ class Sidecar:
         await self._engine.master.running()
         if settings.transparent:
             # Last, since from here on the container's connections wait for us.
-            self._interceptor = Interceptor(self._heartbeat, collector, in_pod=self._is_in_pod)
+            self._interceptor = Interceptor(self._heartbeat, collector, self._port_forwards())
             self._interceptor.on_change = self._report
             self._interceptor.on_left_alone = self._heartbeats.announce
             # The first calls should already know who else has a sidecar.
@@ -212,6 +213,12 @@ class Sidecar:
         self._report()
         logger.info("The sidecar of %s is running.", settings.service)
         return sink
+
+    def _port_forwards(self) -> PortForwards | None:
+        if not (self._is_in_pod and self._attacher):
+            return None
+        find_owners = partial(self._attacher.find_owners, anew=True)
+        return PortForwards(self._settings.service, SocketFinder().inode_of, find_owners)
 
     def _jobs(self) -> dict[str, Job]:
         jobs: dict[str, Job] = {"heartbeats": self._heartbeats.keep_beating}

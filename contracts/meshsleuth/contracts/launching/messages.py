@@ -45,6 +45,8 @@ class FindOwners(msgspec.Struct, tag=True):
 
     number: int
     inodes: list[int]
+    anew: bool = False
+    """Also look at processes that have only just started, which costs more."""
 
 
 class Owners(msgspec.Struct, tag=True):

@@ -17,6 +17,7 @@ from meshsleuth.contracts.launching.messages import (
     ToAttacher,
 )
 from meshsleuth.contracts.metrics.measurements import Measurements
+from meshsleuth.sidecar.procfs.process_index import BY_CONTAINER
 from meshsleuth.sidecar.procfs.socket_owners import owners_of
 
 
@@ -51,7 +52,9 @@ class SidecarLink:
                         case Status() as status:
                             self.status = status
                             on_status()
-                        case FindOwners(number, inodes):
+                        case FindOwners(number, inodes, anew):
+                            if anew:
+                                BY_CONTAINER.expire()
                             pids = self._reader.pids()
                             self._channel.send(Owners(number, owners_of(inodes, pids), len(pids)))
                         case _:

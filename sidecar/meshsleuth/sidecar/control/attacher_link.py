@@ -51,14 +51,14 @@ class AttacherLink:
         self._channel.send(Measure())
         return await self._measuring
 
-    async def find_owners(self, inodes: list[int]) -> Owners | None:
+    async def find_owners(self, inodes: list[int], *, anew: bool = False) -> Owners | None:
         """The caller sets the time limit."""
         if not self._channel or self._unanswered >= _MAX_UNANSWERED:
             return None
         number = next(self._numbers)
         answer = self._questions[number] = asyncio.Future[Owners]()
         self._unanswered += 1
-        self._channel.send(FindOwners(number, inodes))
+        self._channel.send(FindOwners(number, inodes, anew))
         try:
             return await answer
         finally:

@@ -27,6 +27,7 @@ from meshsleuth.sidecar.interception.socket_table import (
 )
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE
 from meshsleuth.sidecar.proxy.connection_handler import Engine
+from meshsleuth.sidecar.proxy.port_forwards import PortForwards
 from meshsleuth.sidecar.proxy.sockets import receive_little
 from meshsleuth.sidecar.supervision import Job
 
@@ -39,8 +40,14 @@ _SHORTEST_SCAN_S = 0.02
 
 
 class Interceptor:
-    def __init__(self, heartbeat: Heartbeat, collector: Address, *, in_pod: bool = False) -> None:
-        """From here on, the namespace's new connections wait until `listen` is called."""
+    def __init__(
+        self, heartbeat: Heartbeat, collector: Address, forwards: PortForwards | None = None
+    ) -> None:
+        """From here on, the namespace's new connections wait until `listen` is called.
+
+        Only a pod has `forwards`.
+        """
+        self._forwards = forwards
         self._heartbeat = heartbeat
         self._collector = collector
         self._inbound = listen_on_free_port("0.0.0.0", "::")
@@ -48,7 +55,7 @@ class Interceptor:
         for sock in self._outbound:
             receive_little(sock)
         self._own_ports = [side[0].getsockname()[1] for side in (self._inbound, self._outbound)]
-        self.redirects = Redirects(self._own_ports[0], self._own_ports[1], in_pod=in_pod)
+        self.redirects = Redirects(self._own_ports[0], self._own_ports[1], in_pod=bool(forwards))
         self.endpoints: list[Address] = []
         """Where the service accepts connections."""
         self.unaccepted_connections: int | None = None
@@ -83,7 +90,7 @@ class Interceptor:
     def stop_following(self) -> None:
         self._address_changes.close()
 
-    def _route(self, inbound: bool, sock: socket.socket) -> Route | None:
+    def _route(self, inbound: bool, sock: socket.socket) -> Route | asyncio.Task[Route] | None:
         try:
             target = _original_destination(sock)
             peer = sock.getpeername()
@@ -92,6 +99,8 @@ class Interceptor:
         # Somebody connected to our own port, and following that would never end.
         if target.port in self._own_ports and target == sock.getsockname()[:2]:
             return None
+        if inbound and self._forwards and is_loopback(target.host):
+            return asyncio.create_task(self._forwards.route(Address(*peer[:2]), target))
         if inbound:
             # With our own address, the client would get whatever the service grants to itself.
             mark = self.redirects.mark_for(peer[0])

@@ -35,6 +35,9 @@ class Redirects:
         self._elements: dict[str, set[str]] = defaultdict(set)
         self._networks: Collection[IPv4Network] = ()
         self._in_pod = in_pod
+        self._listening: set[str] = set()
+        self._backends: set[str] = set()
+        """The addresses and ports that a Service leads to."""
         self._knows_members = not in_pod
         """A pod's own network holds neither the Services nor the pods of other nodes."""
         self._near: Collection[IPv4Network] = ()
@@ -78,7 +81,12 @@ class Redirects:
 
     def set_listening(self, endpoints: Iterable[Address]) -> None:
         if self.features.inbound:
-            self._fill(_by_version("listening", map(str, endpoints)))
+            self._listening = set(map(str, endpoints))
+            self._fill(_by_version("listening", self._listening) | self._forwarded())
+
+    def _forwarded(self) -> dict[str, set[str]]:
+        served = self._listening & self._backends
+        return {"forwarded": {str(Address.parse(endpoint).port) for endpoint in served}}
 
     def forget_answers(self) -> None:
         """For when a port of the service that accepted a moment ago has closed."""
@@ -91,6 +99,9 @@ class Redirects:
             pods = (address for pod in directory.containers for address in pod.addresses)
             services = (address for one in directory.virtual_services for address in one.addresses)
             wanted["members4"] = _only_ipv4((*pods, *services))
+            lists = (one.backends.values() for one in directory.virtual_services)
+            self._backends = {one for by_port in lists for backends in by_port for one in backends}
+            wanted |= self._forwarded()
         self._fill(wanted)
         self._knows_members |= bool(directory.containers)
         self.set_networks(self._networks)

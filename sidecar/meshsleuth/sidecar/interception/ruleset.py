@@ -22,7 +22,7 @@ from meshsleuth.contracts.fleet.directory import OWN_GROUP
 
 TABLE: Final = "inet meshsleuth"
 VERSIONS: Final = (4, 6)
-INBOUND_CHAINS: Final = ("inbound", "inbound_answers")
+INBOUND_CHAINS: Final = ("inbound", "inbound_answers", "port_forwards")
 OUTBOUND_CHAINS: Final = ("outbound", "outbound_probes")
 """Once these are flushed, new connections go direct."""
 OTLP_PORTS: Final = {4317, 4318}
@@ -141,6 +141,11 @@ def _inbound(port: int, changes_packets: bool) -> str:
                 update @answered{version} {{ {answering} }} {_flip("ackseq", _INBOUND_BIT)}"""
             resets += _restore(f"undoing_in{version}", f"{answering} . tcp dport", _INBOUND_BIT)
     return f"""{sets}
+        set forwarded {{ type inet_service; }}
+        chain port_forwards {{
+            type nat hook output priority {_BEFORE_DOCKERS_DNS};
+            {_SYN} meta skuid 0 ip daddr 127.0.0.1 tcp dport @forwarded redirect to :{port}
+        }}
         chain redirect_known {{ {redirects}
         }}
         chain inbound {{

@@ -47,6 +47,10 @@ class ProcessIndex:
                 self._list(now)
             return self._members.get(group, [])
 
+    def expire(self) -> None:
+        with self._lock:
+            self._listed_s = -math.inf
+
     def _list(self, now: float) -> None:
         known, self._entries = self._entries, {}
         members = defaultdict(list)

@@ -50,7 +50,8 @@ logger = logging.getLogger(__name__)
 
 _MARKED_ATTEMPTS = 32
 
-type Router = Callable[[socket.socket], Route | None]
+type Router = Callable[[socket.socket], Route | asyncio.Task[Route] | None]
+"""With a task, the connection waits for its route."""
 """Says where an accepted connection leads, or None to turn it away."""
 
 
@@ -87,10 +88,21 @@ class Engine:
         if not self.admission.has_room(len(self.connections)):
             self.admission.note_refusal()
         elif route := router(cast(socket.socket, sock)):
-            ConnectionHandler(self, route, sock, peer).start()
+            if isinstance(route, Route):
+                ConnectionHandler(self, route, sock, peer).start()
+            else:
+                route.add_done_callback(partial(self._start_once_routed, sock, peer))
             return
         sockets.reset_on_close(sock)
         sock.close()
+
+    def _start_once_routed(
+        self, sock: SocketType, peer: Address, routing: asyncio.Task[Route]
+    ) -> None:
+        if routing.cancelled():
+            sock.close()
+        else:
+            ConnectionHandler(self, routing.result(), sock, peer).start()
 
     def enforce_deadlines(self, monitor: Monitor) -> None:
         # After a spell without CPU, timers fire first. An answer that waits for us is not late.
