@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 
 import pytest
 from redis import Redis
@@ -19,7 +20,7 @@ from meshsleuth.contracts.fleet.roster_changes import (
 from meshsleuth.contracts.redis import keys, store
 from meshsleuth.sidecar.control.announcements import SHRINK_PAUSE_S, Announcements
 from meshsleuth.sidecar.control.roster_copy import RosterCopy
-from tests.support.harness import Mesh
+from tests.support.harness import Mesh, eventually, listens
 
 
 def heartbeat(name, **fields):
@@ -70,10 +71,15 @@ class Fleet:
                 self.stored.zincrby(key, -1000 * (store.CHANGES_KEPT_S + 60), name)
 
 
-@pytest.fixture(scope="module")
-def redis_url(tmp_path_factory):
+@pytest.fixture(scope="module", params=["redis", "fakeredis"])
+def redis_url(request, tmp_path_factory):
     mesh = Mesh(tmp_path_factory.mktemp("redis"))
-    mesh.start_redis()
+    if request.param == "redis":
+        mesh.start_redis()
+    else:
+        stand_in = [sys.executable, "-m", "meshsleuth.demo.embedded_redis", mesh.redis_port]
+        mesh.spawn("redis", stand_in)
+        eventually(lambda: listens(mesh.redis_port))
     yield mesh.redis_url
     mesh.__exit__()
 

@@ -53,6 +53,7 @@ class Heartbeats:
         self._on_roster = on_roster
         self._unknown_rules: set[str] = set()
         self._copy = RosterCopy(heartbeat.service)
+        self._has_new_roster = False
         self._announcements = Announcements()
         self._keep_peers_until = 0.0
         self._is_due = asyncio.Event()
@@ -128,9 +129,12 @@ class Heartbeats:
     def _take_roster(self, changes: Changes) -> None:
         beat, copy = self._heartbeat, self._copy
         # The others lost Redis too, and need a moment to report back.
-        if copy.apply(changes, keep_missing=bool(self._keep_peers_until)):
+        self._has_new_roster |= copy.apply(changes, keep_missing=bool(self._keep_peers_until))
+        if self._has_new_roster:
             beat.replicas = len(copy.replicas)
             self._on_roster(Roster(copy.peers.values(), copy.directory, beat.host))
+            # Only now, since Redis does not send a change again if that has failed.
+            self._has_new_roster = False
 
     async def _take_rules(self, rules: list[bytes], changes: Changes, asked: float) -> bool:
         beat, understood = self._heartbeat, decode_rules(rules)
