@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.client import Client, UnreachableError
 from meshsleuth.contracts.fleet.decoding import readable
 from meshsleuth.contracts.redis.errors import public_url
 from meshsleuth.kubernetes import names
@@ -59,6 +59,7 @@ class Attachment:
             self._roll_out(wanted, settings)
             coverage = NamespaceCoverage(self._workloads, self._own, connect(), self._report)
             coverage.wait()
+            self._own.wait(lambda _: _sharing_partitions(coverage.client))
         kept = set(map(identity_of, wanted))
         self._own.remove([one for one in _removable(earlier) if identity_of(one) not in kept])
         return coverage
@@ -208,6 +209,13 @@ def _as_wanted(found: Object) -> Object:
     wanted = new_object(*identity_of(found), **fields)
     wanted["metadata"]["labels"] = found["metadata"].get("labels", {})
     return wanted
+
+
+def _sharing_partitions(client: Client) -> Iterator[str]:
+    try:
+        client.get("/readyz")
+    except UnreachableError:
+        yield "diagnosers to read all records"
 
 
 def _unready(deployments: Sequence[Object], ours: Sequence[Object]) -> Iterator[str]:

@@ -90,7 +90,9 @@ class KubernetesPlatform(Platform):
                 f"--namespace: meshsleuth is not attached to {self._namespace!r} in the context "
                 f"{cluster.context}. Run `meshsleuth attach{self.location.flags}`."
             )
-        client = Client(_port_forward(cluster, self._own).url)
+        client = Client(
+            _port_forward(cluster, self._own).url, f"{cluster.context}/{self._namespace}"
+        )
         client.token = decoded(secret).get(names.TOKEN_KEY)
         return client
 

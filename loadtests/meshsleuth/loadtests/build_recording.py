@@ -75,7 +75,7 @@ class BuildRecorder:
         elif self.restart and self.stack:
             self.stack.restart()
         recording = Recording(self.client)
-        with machine_speed(self.client.url) as mean_ms:
+        with machine_speed(is_the_stacks=self.client.is_on_this_machine) as mean_ms:
             self._send_traffic(recording, is_first=is_first)
         machine = {"memory_limit_bytes": psutil.virtual_memory().total}
         details = self.stack.details() if self.stack else defaultdict(lambda: machine)

@@ -7,9 +7,6 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import urlsplit
-
-from meshsleuth.common.addresses import is_loopback
 
 _PAUSE_S = 0.2
 _INPUT_BYTES = 120_000
@@ -17,9 +14,9 @@ _INPUT_BYTES = 120_000
 
 
 @contextmanager
-def machine_speed(diagnoser_url: str) -> Iterator[Callable[[], float | None]]:
+def machine_speed(*, is_the_stacks: bool) -> Iterator[Callable[[], float | None]]:
     """Yield a function that gives the mean time in ms, or None if the stack runs elsewhere."""
-    if not is_loopback(urlsplit(diagnoser_url).hostname or ""):
+    if not is_the_stacks:
         yield lambda: None
         return
     data = bytes(random.Random(0).choices(range(16), k=_INPUT_BYTES))

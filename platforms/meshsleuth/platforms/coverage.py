@@ -88,7 +88,7 @@ class Coverage(ABC):
                 self.raise_if_crashed()
             if time.monotonic() > progressed + TIMEOUT_S:
                 raise UserError(
-                    f"Gave up on {', '.join(waiting) or 'the attacher'} at {self.client.url}. "
+                    f"Gave up on {', '.join(waiting) or 'the attacher'} at {self.client.place}. "
                     f"{self.advice}"
                 )
             time.sleep(_POLL_S)

@@ -206,7 +206,7 @@ class Sidecar:
             # Last, since from here on the container's connections wait for us.
             self._interceptor = Interceptor(self._heartbeat, collector, self._port_forwards())
             self._interceptor.on_change = self._report
-            self._interceptor.on_left_alone = self._heartbeats.announce
+            self._interceptor.on_bypass = self._heartbeats.announce
             # The first calls should already know who else has a sidecar.
             await self._heartbeats.introduce()
             await self._interceptor.listen(self._engine)
@@ -262,7 +262,8 @@ class Sidecar:
             yield from read_events(dns_socket)
             # To a request, a Service with no endpoint is like a name that does not resolve.
             for sock in access.icmp_sockets:
-                for address in filter(self._monitor.roster.virtual_at, refused_addresses(sock)):
+                is_service = self._monitor.roster.is_service_address
+                for address in filter(is_service, refused_addresses(sock)):
                     yield DnsEvent(address, "failed")
 
         lookups = FailedLookups(events, time.monotonic)

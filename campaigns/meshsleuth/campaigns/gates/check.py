@@ -52,6 +52,8 @@ def observe(
     diagnoser.require_parameters("/api/v1/ranking", window="1ms", exact="true")
     paths = filter(None, (os.environ.get("PYTHONPATH"), str(pytest_plugin.FOLDER)))
     variables = {"MESHSLEUTH_URL": diagnoser.url, "PYTHONPATH": os.pathsep.join(paths)}
+    if diagnoser.token and not diagnoser.is_on_this_machine:
+        variables["MESHSLEUTH_TOKEN"] = diagnoser.token
     start = now()
     command = run_command(arguments, variables, keep_stdout_clear=keep_stdout_clear)
     stretch = Interval(start, now() + _RECORD_DELAY)

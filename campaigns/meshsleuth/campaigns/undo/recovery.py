@@ -14,6 +14,7 @@ from meshsleuth.campaigns.undo.journal import Journal, pending_undos
 from meshsleuth.campaigns.workloads.images import remove_containers
 from meshsleuth.common.errors import words_of
 from meshsleuth.injectors.base import Injection
+from meshsleuth.platforms.base import Report
 
 
 class Undone(BaseModel):
@@ -22,25 +23,25 @@ class Undone(BaseModel):
     error: str | None = None
 
 
-def recover(*, forget: bool = False) -> list[Undone]:
+def recover(report: Report = lambda _: None, *, forget: bool = False) -> list[Undone]:
     """With `forget`, what cannot be undone is not tried again."""
     outcomes = []
     for campaign_id in filter(pending_undos, CAMPAIGNS.names()):
         try:
             with locked(campaign_id, ""):
-                outcomes += _settle(campaign_id, forget)
+                outcomes += _settle(campaign_id, forget, report)
         except BusyError:
             continue  # Its runner is alive, and will undo its own.
     return outcomes
 
 
-def _settle(campaign_id: str, forget: bool) -> list[Undone]:
+def _settle(campaign_id: str, forget: bool, report: Report) -> list[Undone]:
     outcomes = []
     for undo_id, undo in reversed(pending_undos(campaign_id).items()):
         secrets = Secrets()
         outcome = Undone(campaign=campaign_id, what=undo["what"])
         try:
-            _undo(undo_id, with_texts(undo, secrets.expand))
+            _undo(undo_id, with_texts(undo, secrets.expand), report)
         except MissingVariableError as missing:
             outcome.error = f"It needs ${{{missing}}}, as the plan had it. Export that."
         except Exception as error:  # One broken plug-in must not leave the other faults active.
@@ -51,8 +52,10 @@ def _settle(campaign_id: str, forget: bool) -> list[Undone]:
     return outcomes
 
 
-def _undo(undo_id: str, undo: dict[str, Any]) -> None:
-    stack = open_stack(StackSettings.model_validate(undo["stack"]), Path(undo["folder"]))
+def _undo(undo_id: str, undo: dict[str, Any], report: Report) -> None:
+    settings = StackSettings.model_validate(undo["stack"])
+    settings.location.platform(report).pinned()
+    stack = open_stack(settings, Path(undo["folder"]))
     if "fault" not in undo:
         remove_containers(stack.connector, undo_id)
         return

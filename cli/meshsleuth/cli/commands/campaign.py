@@ -155,7 +155,7 @@ def recover(
     """
     from meshsleuth.campaigns.undo import recovery
 
-    outcomes = recovery.recover(forget=forget)
+    outcomes = recovery.recover(terminal.print_progress, forget=forget)
     terminal.print_items(outcomes, ["campaign", "what", "error"], "Nothing was left.", as_json)
     if not forget and any(outcome.error for outcome in outcomes):
         raise UserError("Not all was undone. Mend the cause and try again, or pass --forget.")

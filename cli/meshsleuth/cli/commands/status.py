@@ -36,7 +36,7 @@ def status(
         }
         terminal.print_json({"url": client.url, **verdict, **parts})
         return
-    terminal.print_result(f"Diagnoser at {client.url}. {ranking.status}: {ranking.summary}")
+    terminal.print_result(f"Diagnoser at {client.place}. {ranking.status}: {ranking.summary}")
     if faults:
         terminal.print_result(f"Active faults: {len(faults)}. See `meshsleuth faults`.")
     for subject in ranking.quality.unmatched_checks:

@@ -21,8 +21,11 @@ class UnreachableError(UserError):
 
 
 class Client:
-    def __init__(self, url: str = DEFAULT_URL) -> None:
+    def __init__(self, url: str = DEFAULT_URL, forwarded_to: str | None = None) -> None:
+        """`forwarded_to` names the stack, if `url` is only this process's way to it."""
         self.url = url.rstrip("/")
+        self.place = forwarded_to or self.url
+        """The same in every process that reaches this diagnoser."""
         try:
             parts = urlsplit(self.url)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -34,6 +37,7 @@ class Client:
         # The stored token opens this machine's diagnosers, so it is never sent to another.
         self.token = given_token() or (stored_token() if local else None)
         self._is_local = local
+        self.is_on_this_machine = local and not forwarded_to
 
     @overload
     def get(self, path: str, /, **query: object) -> Any: ...

@@ -72,18 +72,22 @@ class Directory(msgspec.Struct):
     outsiders: list[str] = []
     """IPv4 addresses on the project's networks that are not the project's."""
     virtual_services: list[VirtualService] = []
+    service_networks: list[str] = []
+    """IPv4 networks in which the Services of all namespaces have their addresses."""
 
 
 class _StoredDirectory(msgspec.Struct):
     containers: list[msgspec.Raw] = []
     outsiders: list[str] = []
     virtual_services: list[msgspec.Raw] = []
+    service_networks: list[str] = []
 
 
 def decode_directory(stored: bytes | None) -> Directory:
     for found in readable([stored] if stored else [], _StoredDirectory):
         virtual_services = readable(found.virtual_services, VirtualService)
-        return Directory(readable(found.containers, Container), found.outsiders, virtual_services)
+        containers = readable(found.containers, Container)
+        return Directory(containers, found.outsiders, virtual_services, found.service_networks)
     return Directory()
 
 
@@ -93,4 +97,5 @@ def merged(parts: Iterable[Directory]) -> Directory:
         whole.containers += part.containers
         whole.outsiders += part.outsiders
         whole.virtual_services += part.virtual_services
+        whole.service_networks += part.service_networks
     return whole

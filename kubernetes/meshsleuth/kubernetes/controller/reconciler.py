@@ -1,6 +1,7 @@
 """Publish the namespace's Services and events, and mend the directory where no attacher does."""
 
 import asyncio
+import os
 import time
 from collections import Counter
 from contextlib import suppress
@@ -14,7 +15,7 @@ from meshsleuth.kubernetes.api.cluster import Cluster, Object
 from meshsleuth.kubernetes.api.watch import Watch
 from meshsleuth.kubernetes.api.workloads import WORKLOAD_KINDS
 from meshsleuth.kubernetes.controller.history import NamespaceHistory
-from meshsleuth.kubernetes.controller.services import virtual_services
+from meshsleuth.kubernetes.controller.services import service_networks, virtual_services
 from meshsleuth.platforms.assignment import Assignment
 from meshsleuth.platforms.attacher.publisher import Publisher, best_effort
 
@@ -79,12 +80,11 @@ class Controller:
     def _service_parts(self) -> dict[str, Directory]:
         workloads = [one for watch in self._workloads for one in watch.items.values()]
         services, slices = self._services.items.values(), self._slices.items.values()
-        parts = {
-            names.SERVICE_PART + virtual.name: Directory(virtual_services=[virtual])
-            for virtual in virtual_services(services, slices, self._pods.items, workloads)
-        }
-        # It shows the diagnoser that even an empty namespace is attached.
-        return parts | {WHOLE: Directory()}
+        found = virtual_services(services, slices, self._pods.items, workloads)
+        parts = {names.SERVICE_PART + one.name: Directory(virtual_services=[one]) for one in found}
+        addresses = [address for one in found for address in one.addresses]
+        networks = service_networks([os.environ["KUBERNETES_SERVICE_HOST"], *addresses])
+        return parts | {WHOLE: Directory(service_networks=networks)}
 
     async def _keep_alive(self) -> None:
         while True:

@@ -1,7 +1,9 @@
 """Say which workload and which pods are behind each Service. No I/O."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from ipaddress import ip_address, ip_network
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.fleet.directory import VirtualService
@@ -9,6 +11,7 @@ from meshsleuth.kubernetes.api.cluster import Object
 from meshsleuth.kubernetes.api.pods import name_of, service_of
 
 _OWNER_LABEL = "kubernetes.io/service-name"
+_WIDEST_RANGE = 12
 
 
 def virtual_services(
@@ -27,6 +30,20 @@ def virtual_services(
         for service in services
         if service["spec"].get("type") != "ExternalName"
     ]
+
+
+def service_networks(addresses: Iterable[str]) -> list[str]:
+    """Return the smallest IPv4 network with all these Services' addresses.
+
+    Reading the real range takes a right in the whole cluster. But the API server has the range's
+    first address and the others are drawn at random, so a few of them span most of it.
+    """
+    found = [ip_address(one) for one in addresses if re.fullmatch(r"[\d.]+", one)]
+    if not found:
+        return []
+    length = 32 - (int(min(found, key=int)) ^ int(max(found, key=int))).bit_length()
+    # Wider than any one range, so they are of several.
+    return [str(ip_network((found[0], length), strict=False))] if length >= _WIDEST_RANGE else []
 
 
 def _virtual(

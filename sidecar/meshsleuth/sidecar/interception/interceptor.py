@@ -62,7 +62,8 @@ class Interceptor:
         """In the service's accept queues, as of the latest scan."""
         self.on_change: Callable[[], None] = lambda: None
         """Of the addresses or the endpoints."""
-        self.on_left_alone: Callable[[], None] = lambda: None
+        self.on_bypass: Callable[[], None] = lambda: None
+        """When more connections go past us, which the other sidecars must know."""
         self._look_for_firewall()
         self._started = self._scanned = time.monotonic()
         self._listeners: list[TcpSocket] = []
@@ -159,14 +160,16 @@ class Interceptor:
         self._heartbeat.inbound_left_alone = self.redirects.inbound_left_alone
         self._heartbeat.transparent = self.redirects.takes_outbound
         if is_news:
-            self.on_left_alone()
+            self.on_bypass()
 
     def _note_unseen(self, concerns: Callable[[Address], bool]) -> None:
         # A handshake from before our rules may yet go past us.
         found = direct_connections(
             tcp_sockets(ESTABLISHED, SYN_SENT, SYN_RECEIVED), self._own_ports
         )
-        self._set_unseen(self._unseen | {ends for ends in found if concerns(ends[0])})
+        if new := {ends for ends in found if concerns(ends[0])} - self._unseen:
+            self._set_unseen(self._unseen | new)
+            self.on_bypass()
 
     async def _watch_unseen(self) -> None:
         """Later connections all pass through us, so this only drops those that have ended."""

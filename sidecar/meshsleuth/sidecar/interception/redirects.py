@@ -40,7 +40,8 @@ class Redirects:
         """The addresses and ports that a Service leads to."""
         self._knows_members = not in_pod
         """A pod's own network holds neither the Services nor the pods of other nodes."""
-        self._near: Collection[IPv4Network] = ()
+        self._service_networks: list[str] = []
+        self._near: set[str] = set()
         self._marks: dict[str, int] = {}
         try:
             self._nftables = Nftables()
@@ -73,11 +74,11 @@ class Redirects:
 
     def set_networks(self, networks: Collection[IPv4Network]) -> None:
         """Give the container's own networks, on which a closed port must still refuse."""
-        self._networks = networks
-        if networks and networks != self._near and self._knows_members:
-            listed = ", ".join(map(str, networks))
+        self._networks, near = networks, {*map(str, networks), *self._service_networks}
+        if networks and near != self._near and self._knows_members:
+            listed = ", ".join(near)
             self._nftables.run(f"flush set {TABLE} near4\nadd element {TABLE} near4 {{ {listed} }}")
-            self._near = networks
+            self._near = near
 
     def set_listening(self, endpoints: Iterable[Address]) -> None:
         if self.features.inbound:
@@ -103,6 +104,7 @@ class Redirects:
             self._backends = {one for by_port in lists for backends in by_port for one in backends}
             wanted |= self._forwarded()
         self._fill(wanted)
+        self._service_networks = directory.service_networks
         self._knows_members |= bool(directory.containers)
         self.set_networks(self._networks)
 

@@ -38,6 +38,8 @@ def stopped_service(host: str, roster: Roster) -> MissedCall | None:
     if virtual := roster.virtual_at(host):
         cause = virtual.outage or f"its Service {virtual.name} refused the connection"
         return MissedCall(virtual.service, CONNECT, None, cause)
+    if roster.is_service_address(host):
+        return MissedCall(host, CONNECT, None, "this Service of another namespace has no endpoint")
     for virtual in roster.directory.virtual_services:
         # A headless Service is `db` or `db.shop.svc`, and one of its pods is `db-0.db`.
         if virtual.outage and not virtual.addresses and virtual.name in host.split(".")[:2]:

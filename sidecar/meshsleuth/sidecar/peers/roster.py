@@ -5,7 +5,9 @@ Our header goes only to those that do, so it stays in the mesh.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
+from ipaddress import ip_address, ip_network
 
 from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.contracts.fleet.directory import Container, Directory, VirtualService
@@ -74,6 +76,13 @@ class Roster:
         for virtual in self.directory.virtual_services:
             found[virtual.service].append(virtual)
         return found
+
+    def is_service_address(self, address: str) -> bool:
+        """Also of a Service in another namespace."""
+        networks = map(ip_network, self.directory.service_networks)
+        with suppress(ValueError):  # It is a name.
+            return bool(self.virtual_at(address)) or any(ip_address(address) in n for n in networks)
+        return False
 
     def virtual_at(self, address: str) -> VirtualService | None:
         return self._virtual_by_address.get(address)

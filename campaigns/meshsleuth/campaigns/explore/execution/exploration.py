@@ -35,7 +35,7 @@ def explore(settings: Settings, stack: Stack, print_progress: Callable[[str], No
     """The result still needs `verdicts.conclude`, which knows the accepted findings."""
     diagnoser, stop, run_id = stack.need_diagnoser(), threading.Event(), archive.new_id()
     check_workload(settings.workload, [stack.connector])
-    with exclusive_use_of(diagnoser.url), stopping_on_signals(stop):
+    with exclusive_use_of(diagnoser.place), stopping_on_signals(stop):
         diagnoser.require_parameters("/api/v1/transactions", chosen_by="none", limit=1)
         health = Health(stack, [])
         if problem := health.problem():
