@@ -4,13 +4,13 @@ BENCHMARKS := http_cost slow_reader time_to_rank demo_faults protocol_cost attac
 	compare_builds aging_builds blast_radius mutants fault_pairs campaign_overhead java_overhead dashboard_cost \
 	stack_memory coverage_time last_bytes footprint long_ranking more_traffic soak \
 	database_cost database_links live_incidents false_alarms field_cost log_flood \
-	explore_weaknesses explore_speed ci_job
+	explore_weaknesses explore_speed ci_job large_fleet
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.12 --generate-hashes --no-header
 
 # Tests mostly wait, so two workers nearly halve the time.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(TOOLS) pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint bench lock servers
+.PHONY: demo test test-all test-cluster lint bench lock servers
 
 demo: .venv/.installed ## Break a ten-service stack, and watch the diagnosis form
 	@$(BIN)/meshsleuth demo $(ARGS)
@@ -19,7 +19,12 @@ test: .venv/.installed servers ## Run the quick tests
 	$(PYTEST) -m "not slow and not docker" $(ARGS)
 
 test-all: .venv/.installed servers ## Also run the slow tests, and those that need Docker
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not cluster" $(ARGS)
+
+# One at a time, since they share the cluster.
+test-cluster: .venv/.installed ## Start a Kubernetes cluster, run its tests, and remove it
+	.ci/cluster down && .ci/cluster up && .ci/cluster demo-images
+	$(TOOLS) .ci/cluster run pytest -m cluster $(ARGS); status=$$?; .ci/cluster down; exit $$status
 
 lint: .venv/.installed ## Check style, types and the layers
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Real MariaDB and MySQL behind a sidecar, with PyMySQL, PHP's mysqli and their own clients."""
 
+import socket
 import subprocess
 from collections import Counter
 
@@ -251,3 +252,14 @@ def test_a_lost_reply_has_done_its_work(sidecar, port, direct):
         run(connect(port), "insert into orders values (1, null)")
 
     assert ids(direct) == [1]
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_probe_that_only_opens_the_port_is_no_call(sidecar, port, reads):
+    with socket.create_connection(("127.0.0.1", port)) as probe:
+        assert not reads or probe.recv(100)
+    with connect(port) as connection:
+        run(connection, "select 1")
+    eventually(lambda: statements(sidecar.calls))
+    assert [call.operation for call in sidecar.calls].count("connect") == 1
+    assert not any(call.phase for call in sidecar.calls)
