@@ -10,6 +10,8 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.services import Edge, OperationTraffic, Service
 from meshsleuth.contracts.faults.spec import FaultSpec
 from meshsleuth.contracts.protocols.registry import PROTOCOLS
+from meshsleuth.injectors.base import Stack
+from meshsleuth.injectors.connectors import Local
 from meshsleuth.injectors.mesh import MeshFault
 
 DROPS = "drops connections and refuses new ones"
@@ -27,8 +29,8 @@ def service(name, *operations):
 def plan_for(folder, *services):
     edges = [Edge.model_construct(caller="web", callee=one.name, calls=1) for one in services]
     answer = SimpleNamespace(edges=edges, items=services)
-    diagnoser = SimpleNamespace(get=lambda *_, **__: answer)
-    stack = SimpleNamespace(need_diagnoser=lambda: diagnoser, project="shop")
+    diagnoser = SimpleNamespace(get=lambda *_, **__: answer, url="http://127.0.0.1:1")
+    stack = Stack(Local(None, folder), diagnoser, "shop")
     text = scaffold_plan(stack, ScaffoldOptions(folder, None, "http://127.0.0.1:8080", 1, 15))
     prepare(PlanSource(text, "plan.yaml", folder), None)
     return text
