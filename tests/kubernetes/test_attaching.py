@@ -47,19 +47,31 @@ def applied(*objects):
 
 @contextmanager
 def refusing(stack, group, resource, expression):
-    kind, metadata = "ValidatingAdmissionPolicy", {"name": stack.name}
-    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": metadata}
-    rule = {"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"]}
-    selector = {"matchLabels": {"meshsleuth.namespace": stack.name}}
-    matching = {"resourceRules": [rule | {"resources": [resource]}], "namespaceSelector": selector}
-    validation = {"expression": expression, "message": "not in this house"}
-    policy = {"matchConstraints": matching, "validations": [validation]}
-    binding = {"policyName": stack.name, "validationActions": ["Deny"]}
-    with applied(
-        common | {"kind": kind, "spec": policy},
-        common | {"kind": f"{kind}Binding", "spec": binding},
-    ):
+    def policy(name, group, resource, expression, labels):
+        kind = "ValidatingAdmissionPolicy"
+        common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+        rule = {"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        matching = {"resourceRules": [rule | {"resources": [resource]}]}
+        matching["namespaceSelector"] = {"matchLabels": labels}
+        validation = {"expression": expression, "message": "not in this house"}
+        spec = {"matchConstraints": matching, "validations": [validation]}
+        yield common | {"kind": kind, "spec": spec}
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        yield common | {"kind": f"{kind}Binding", "spec": binding}
+
+    name, here = f"{stack.name}-{resource}", {"kubernetes.io/metadata.name": stack.name}
+    real = policy(name, group, resource, expression, {"meshsleuth.namespace": stack.name})
+    # The API server takes up policies a moment late, so a second one shows when it has.
+    marker = policy(f"{name}-marker", "", "configmaps", "false", here)
+    trial = ["kubectl", "create", "configmap", "x", "-n", stack.name, "--dry-run=server"]
+
+    def denied_by():
+        return subprocess.run(trial, capture_output=True, text=True).stderr
+
+    with applied(*real, *marker):
+        eventually(lambda: f"{name}-marker" in denied_by())
         yield
+    eventually(lambda: not denied_by())
 
 
 def refused(stack, *arguments, **variables):

@@ -104,6 +104,9 @@ class Namespace:
         kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce=baseline")
         self.kubectl("apply", "-f", DEMO / "kubernetes.yaml")
         self.settle()
+        # Each node learns of a Service's endpoints up to a second after its pods are ready.
+        web = self.address_of("web")
+        eventually(lambda: all(call(web, "/market") == 200 for _ in range(50)))
 
     def start_small_stack(self):
         self.kubectl("create", "configmap", "app", f"--from-file={SMALL_STACK / 'app.py'}")
