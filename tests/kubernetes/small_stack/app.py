@@ -20,7 +20,8 @@ class Handler(BaseHTTPRequestHandler):
                 urlopen(f"http://{CALLS[self.path]}/value", timeout=1.5).close()
             elif self.path == "/value" and Handler.is_broken:
                 {}["pear"]
-        except OSError:
+        except OSError as error:
+            print("unanswered:", self.path, repr(error), flush=True)
             status = 502
         except KeyError:
             logging.exception("no price")
