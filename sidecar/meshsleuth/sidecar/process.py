@@ -206,7 +206,7 @@ class Sidecar:
             # Last, since from here on the container's connections wait for us.
             self._interceptor = Interceptor(self._heartbeat, collector, self._port_forwards())
             self._interceptor.on_change = self._report
-            self._interceptor.on_bypass = self._heartbeats.announce
+            self._interceptor.on_bypass = self._heartbeats.send_now
             # The first calls should already know who else has a sidecar.
             await self._heartbeats.introduce()
             await self._interceptor.listen(self._engine)

@@ -61,10 +61,6 @@ class Heartbeats:
     def send_now(self) -> None:
         self._is_due.set()
 
-    def announce(self) -> None:
-        """Tell the other sidecars now what has changed in our heartbeat, if it concerns them."""
-        self._is_due.set()
-
     async def introduce(self) -> None:
         """Join the roster now, if Redis answers quickly."""
         # The heartbeats meet any error again, and report it.

@@ -51,8 +51,7 @@ logger = logging.getLogger(__name__)
 _MARKED_ATTEMPTS = 32
 
 type Router = Callable[[socket.socket], Route | asyncio.Task[Route] | None]
-"""With a task, the connection waits for its route."""
-"""Says where an accepted connection leads, or None to turn it away."""
+"""Says where an accepted connection leads, or None to turn it away. With a task, it waits."""
 
 
 @dataclass
