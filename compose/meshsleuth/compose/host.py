@@ -1,6 +1,5 @@
 """What differs between Docker hosts, and how our containers must be set up for each."""
 
-import re
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from docker import APIClient
 from docker.types import Mount
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.version import version_numbers
 from meshsleuth.compose import project as names
 from meshsleuth.platforms.roles import ATTACHER_CAPABILITIES, LAUNCHER_CAPABILITIES
 
@@ -106,10 +106,6 @@ class Host:
             # Each container has a user namespace, and its capabilities count in no other's.
             settings["userns_mode"] = "host"
         return settings
-
-
-def version_numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def _refuse_unfit(info: Mapping[str, Any], components: Mapping[str, Any]) -> None:

@@ -16,7 +16,7 @@ from datetime import datetime
 
 from meshsleuth.compose.attacher import inventory
 from meshsleuth.compose.attacher.inventory import Inspection
-from meshsleuth.contracts.fleet.events import Event, EventKind
+from meshsleuth.contracts.fleet.events import Event, EventKind, memory_kill_text
 
 SETTLE_S = 1.5
 """A judgement: Compose takes its next step within this time."""
@@ -117,9 +117,7 @@ class ContainerHistory:
         instance = self._of(container)
         if instance and at_s - instance.out_of_memory_s >= _SAME_KILL_S:
             instance.out_of_memory_s = at_s
-            limit = f", at its limit of {limit_bytes / 2**20:.0f} MiB" if limit_bytes else ""
-            text = f"had a process killed for lack of memory{limit}"
-            self._ready.append(instance.event(at_s, "memory_kill", text))
+            self._ready.append(instance.event(at_s, "memory_kill", memory_kill_text(limit_bytes)))
 
     def removed(self, container: str, at_s: float) -> None:
         if not (instance := self._of(container)) or instance.successor:

@@ -5,10 +5,11 @@ from typing import Any
 
 from docker import APIClient
 
+from meshsleuth.common.version import version_numbers
 from meshsleuth.compose.compose_command import Program
 from meshsleuth.compose.control_plane.api_port import ApiPorts
 from meshsleuth.compose.control_plane.container_specs import API_HOST
-from meshsleuth.compose.host import Host, version_numbers
+from meshsleuth.compose.host import Host
 from meshsleuth.contracts.api.client import DEFAULT_PORT
 from meshsleuth.platforms.findings import Verdict
 

@@ -35,6 +35,11 @@ class Event(msgspec.Struct, frozen=True):
     """The image that the instance runs from now on: its name, and the start of its id."""
 
 
+def memory_kill_text(limit_bytes: int | None) -> str:
+    limit = f", at its limit of {limit_bytes / 2**20:.0f} MiB" if limit_bytes else ""
+    return f"had a process killed for lack of memory{limit}"
+
+
 async def stored_events(redis: Redis) -> list[Event]:
     """Return them all, the oldest first."""
     members: Any = await redis.zrange(keys.EVENTS, 0, -1)

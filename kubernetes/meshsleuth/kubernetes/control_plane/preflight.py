@@ -1,10 +1,10 @@
 """What `attach` and `doctor` look at before anything changes."""
 
 import difflib
-import re
 from contextlib import suppress
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.version import version_numbers
 from meshsleuth.kubernetes import names
 from meshsleuth.kubernetes.api.cluster import Cluster, Object, RefusedError
 from meshsleuth.kubernetes.api.pods import name_of
@@ -16,7 +16,7 @@ _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 def require_version(cluster: Cluster) -> str:
     version = str(cluster.call("GET", "/version")["gitVersion"])
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+    if version_numbers(version) < _OLDEST:
         raise UserError(f"Kubernetes {version} is too old. Upgrade to 1.30 or later.")
     return version
 

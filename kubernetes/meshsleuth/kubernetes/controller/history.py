@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from meshsleuth.common.wording import counted
-from meshsleuth.contracts.fleet.events import Event, EventKind
+from meshsleuth.contracts.fleet.events import Event, EventKind, memory_kill_text
 from meshsleuth.kubernetes.api import pods
 from meshsleuth.kubernetes.api.cluster import Object
 
@@ -136,9 +136,7 @@ def _exit(
     pod: Object, container: Object, end: Object, which: str
 ) -> Iterator[tuple[EventKind, str]]:
     if end.get("reason") == "OOMKilled":
-        limit = pods.memory_limit_of(container)
-        at_limit = f", at its limit of {limit / 2**20:.0f} MiB" if limit else ""
-        yield "memory_kill", f"had a process killed for lack of memory{at_limit}{which}"
+        yield "memory_kill", memory_kill_text(pods.memory_limit_of(container)) + which
     is_main = container in pod["spec"]["containers"]
     policy = pod["spec"].get("restartPolicy") if is_main else container.get("restartPolicy")
     # A Job's container, or an init container, is meant to end.
