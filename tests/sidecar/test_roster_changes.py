@@ -206,6 +206,16 @@ def test_after_a_loss_of_data_the_directory_serves_until_it_is_published_again(f
     assert fleet.known() == ({"web", "db"}, {"db"})
 
 
+def test_a_loss_is_noticed_even_if_the_next_version_has_the_known_number(fleet):
+    for ahead_ms in range(30):
+        fleet.stored.flushall()
+        seconds, microseconds = fleet.stored.time()
+        fleet.copy.version = seconds * 1000 + microseconds // 1000 + ahead_ms % 6
+        fleet.own.version = fleet.copy.version
+
+        assert fleet.read(keep_missing=True).is_whole
+
+
 def test_a_version_that_a_failover_has_lost_is_not_built_upon(fleet):
     replica = {key: fleet.stored.dump(key) for key in fleet.stored.scan_iter()}
     fleet.publish({"lost": part("lost")})

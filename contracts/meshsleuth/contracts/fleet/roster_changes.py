@@ -60,6 +60,8 @@ local seen, silent = whole(now), whole(now - {SILENT_AFTER_S * 1000})
 redis.call('HSET', HEARTBEATS, own, ARGV[2])
 redis.call('HSET', LAST_SEEN, own, seen)
 local version, entries = redis.call('GET', VERSION), {{}}
+-- After a loss, the next version may have the number of the one that the sidecar knows.
+if not version then known = '0' end
 if redis.call('ZADD', ALIVE, seen, own) > 0 or urgency ~= '{Urgency.NEVER}' or not version then
   entries[1] = SIDECAR .. own
 end
