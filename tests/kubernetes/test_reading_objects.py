@@ -66,6 +66,28 @@ def test_a_service_is_named_after_its_workload(owner, labels, service):
 
 
 @pytest.mark.parametrize(
+    ("ready", "expected"),
+    [
+        pytest.param({"status": "True"}, ["first", "second"], id="ready"),
+        pytest.param(
+            {"status": "False", "reason": "ContainersNotReady"}, ["first", "second"], id="unready"
+        ),
+        pytest.param({"status": "False"}, [], id="node-down"),
+    ],
+)
+def test_a_pod_runs_unless_its_node_is_down(ready, expected):
+    def with_readiness(name, condition):
+        return changed(
+            pod(name, nodeName="one"), status={"conditions": [{"type": "Ready"} | condition]}
+        )
+
+    unready = {"status": "False", "reason": "ContainersNotReady"}
+    found = [with_readiness("first", ready), with_readiness("second", unready)]
+
+    assert list(map(pods.name_of, pods.running(found))) == expected
+
+
+@pytest.mark.parametrize(
     ("one", "reason"),
     [
         (pod(), None),

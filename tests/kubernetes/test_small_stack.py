@@ -294,7 +294,7 @@ def test_a_campaign_deletes_a_pod_and_scales_a_workload_and_puts_both_back(stack
     assert ".app.log" in done.stdout
 
 
-def test_record_running_pods_every_pod_before_a_run(stack):
+def test_record_restarts_every_pod_before_a_run(stack):
     before = {pod["metadata"]["uid"] for pod in stack.pods()}
     command = f"--command={requests_to(stack, '/quote', 50)}; sleep 3"
     stack.cli("record", "--build=v1", "--runs=1", "--restart", command, "-o", "v1.json")

@@ -24,7 +24,7 @@ from meshsleuth.kubernetes.control_plane import preflight
 from meshsleuth.kubernetes.control_plane.access import require_rights
 from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects, role_of
 from meshsleuth.kubernetes.control_plane.settings import Credentials, Settings
-from meshsleuth.kubernetes.coverage import NamespaceCoverage, running_pods
+from meshsleuth.kubernetes.coverage import NamespaceCoverage
 from meshsleuth.platforms.assignment import Confirmation, assignment_for
 from meshsleuth.platforms.base import Report
 from meshsleuth.platforms.config_copy import ConfigCopy
@@ -138,7 +138,7 @@ class Attachment:
         confirmation, confirmed = Confirmation(settings.assignment.revision), set[str]()
 
         def unconfirmed(ours: Sequence[Object]) -> Iterator[str]:
-            nodes = {pod["spec"]["nodeName"] for pod in running_pods(self._workloads)}
+            nodes = {pod["spec"]["nodeName"] for pod in self._workloads.running_pods()}
             ready = {(role_of(p), p["spec"]["nodeName"]): p for p in ours if pods.is_ready(p)}
             for node in sorted((nodes or {node for _, node in ready}) - confirmed):
                 attacher = ready.get(("attacher", node)) if ("launcher", node) in ready else None

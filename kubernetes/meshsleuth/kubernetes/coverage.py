@@ -8,26 +8,12 @@ from typing import Any
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.api.client import Client
 from meshsleuth.kubernetes.api import pods
-from meshsleuth.kubernetes.api.cluster import Object
 from meshsleuth.kubernetes.api.workloads import Workloads
 from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects
 from meshsleuth.platforms.base import Report
 from meshsleuth.platforms.coverage import Coverage
 
 _REPLACEMENT_TIMEOUT_S = 600
-
-
-def running_pods(workloads: Workloads) -> list[Object]:
-    """A node that is down still has its pods listed as running, but none as ready."""
-    found = workloads.pods()
-    live_nodes = {pod["spec"]["nodeName"] for pod in found if pods.is_ready(pod)}
-    return [
-        pod
-        for pod in found
-        if pods.state_of(pod) == "running"
-        and not pods.is_leaving(pod)
-        and pod["spec"]["nodeName"] in live_nodes
-    ]
 
 
 class NamespaceCoverage(Coverage):
@@ -41,7 +27,7 @@ class NamespaceCoverage(Coverage):
         self._own = own
 
     def running(self) -> dict[str, str]:
-        return {pods.uid_of(pod): pods.name_of(pod) for pod in running_pods(self._workloads)}
+        return {pods.uid_of(pod): pods.name_of(pod) for pod in self._workloads.running_pods()}
 
     def raise_if_crashed(self) -> None:
         self._own.raise_if_failed()
@@ -65,7 +51,7 @@ class NamespaceCoverage(Coverage):
     def details(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = defaultdict(dict)
         limits: dict[str, list[int | None]] = defaultdict(list)
-        for pod in running_pods(self._workloads):
+        for pod in self._workloads.running_pods():
             service, main = pods.service_of(pod), pods.containers_of(pod)[0]
             found[service]["image"] = pods.statuses_of(pod)[main["name"]]["imageID"]
             limits[service] += map(pods.memory_limit_of, pod["spec"]["containers"])

@@ -19,7 +19,6 @@ from meshsleuth.kubernetes.control_plane import failures, preflight
 from meshsleuth.kubernetes.control_plane.access import require_rights
 from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects
 from meshsleuth.kubernetes.control_plane.settings import Settings
-from meshsleuth.kubernetes.coverage import running_pods
 from meshsleuth.kubernetes.objects import pod_templates
 from meshsleuth.platforms.assignment import Assignment
 from meshsleuth.platforms.base import Report
@@ -70,7 +69,7 @@ def _judge_namespace(
     own.raise_if_failed()
     reasons = {
         pods.name_of(pod): pods.reason_to_skip(pod, Assignment(""))
-        for pod in running_pods(workloads)
+        for pod in workloads.running_pods()
     }
     left_out = [f"{name} gets none: {why}." for name, why in sorted(reasons.items()) if why]
     found = (

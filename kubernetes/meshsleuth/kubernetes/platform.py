@@ -21,7 +21,7 @@ from meshsleuth.kubernetes.api.logs import text_between
 from meshsleuth.kubernetes.api.workloads import Workloads
 from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects
 from meshsleuth.kubernetes.control_plane.port_forward import PortForward
-from meshsleuth.kubernetes.coverage import NamespaceCoverage, running_pods
+from meshsleuth.kubernetes.coverage import NamespaceCoverage
 from meshsleuth.platforms.base import Attached, Platform
 from meshsleuth.platforms.location import Location, NotAttachedError
 
@@ -104,7 +104,7 @@ class KubernetesPlatform(Platform):
     def logs(
         self, service: str | None, since: datetime, until: datetime
     ) -> Iterator[tuple[str, str]]:
-        for pod in running_pods(Workloads(self._cluster, self._namespace)):
+        for pod in Workloads(self._cluster, self._namespace).running_pods():
             containers = [one["name"] for one in pod["spec"]["containers"]]
             for container in containers if service in (None, pods.service_of(pod)) else ():
                 name = pods.name_of(pod) + (f".{container}" if containers[1:] else "")

@@ -1,6 +1,7 @@
 """Read a pod: whose it is, what the directory says of it, and whether it gets a sidecar."""
 
 import re
+from collections.abc import Sequence
 
 from kubernetes.utils.quantity import parse_quantity
 
@@ -66,6 +67,25 @@ def condition_of(pod: Object, kind: str) -> Object:
 
 def is_ready(pod: Object) -> bool:
     return condition_of(pod, "Ready").get("status") == "True" and not is_leaving(pod)
+
+
+def _is_on_silent_node(pod: Object) -> bool:
+    """The cluster then takes away its readiness with no reason. A kubelet always gives one."""
+    ready = condition_of(pod, "Ready")
+    return ready.get("status") == "False" and not ready.get("reason")
+
+
+def running(found: Sequence[Object]) -> list[Object]:
+    """Leave out the pods of a node that is down, which are still listed as running."""
+    silent = {pod["spec"]["nodeName"] for pod in found if _is_on_silent_node(pod)}
+    silent -= {pod["spec"]["nodeName"] for pod in found if is_ready(pod)}
+    return [
+        pod
+        for pod in found
+        if state_of(pod) == "running"
+        and not is_leaving(pod)
+        and pod["spec"]["nodeName"] not in silent
+    ]
 
 
 def containers_of(pod: Object) -> list[Object]:

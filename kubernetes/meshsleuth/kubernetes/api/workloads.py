@@ -20,6 +20,9 @@ class Workloads:
     def pods(self) -> list[Object]:
         return self._cluster.list("Pod", self._namespace)
 
+    def running_pods(self) -> list[Object]:
+        return pods.running(self.pods())
+
     def names(self) -> set[str]:
         """Also name those that are scaled to nothing."""
         lists = (self._cluster.list(kind, self._namespace) for kind in WORKLOAD_KINDS)
