@@ -86,6 +86,14 @@ def test_an_outage_is_judged_by_the_pods_port_and_not_the_services():
     assert cluster([], ready=[], outage="it is gone").outage("quotes", 80) == "it is gone"
 
 
+@pytest.mark.parametrize(("ports", "outage"), [([80], None), ([], "no pod is ready")])
+def test_an_unready_pod_of_a_headless_service_is_up_while_it_listens(ports, outage):
+    roster = cluster([], ready=[], ports=ports, outage="no pod is ready")
+    roster.directory.virtual_services[0].addresses = []
+
+    assert roster.outage("quotes", 80) == outage
+
+
 def test_a_refused_connect_is_put_down_to_its_service():
     roster = cluster([], ready=[], outage="it is gone")
     assert stopped_service(SERVICE, roster) == ("quotes", "connect", None, "it is gone")

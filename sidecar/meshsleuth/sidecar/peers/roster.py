@@ -133,7 +133,7 @@ class Roster:
     def outage(self, service: str, port: int) -> str | None:
         """Say why a service of the stack cannot be called, if it cannot."""
         fronts = [one for one in self._virtual_by_service.get(service, ()) if port in one.backends]
-        if fronts and all(front.outage for front in fronts):
+        if fronts and all(self._is_down(front) for front in fronts):
             return fronts[0].outage
         targets = {Address.parse(one).port for front in fronts for one in front.backends[port]}
         replicas = [c for c in self._replicas.get(service, ()) if c.state != "created"]
@@ -143,6 +143,12 @@ class Roster:
         if running:
             return f"nothing listens on port {min(targets, default=port)}"
         return f"its container {replicas[-1].fate}"
+
+    def _is_down(self, virtual: VirtualService) -> bool:
+        """The callers of a headless Service hold addresses, and so may reach an unready pod."""
+        unready = filter(None, map(self._by_address.get, virtual.unready))
+        is_reachable = not virtual.addresses and any(pod.ports for pod in unready)
+        return bool(virtual.outage) and not is_reachable
 
 
 def _ready_behind(virtual: VirtualService, route: Route) -> list[str]:
