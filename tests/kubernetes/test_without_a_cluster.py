@@ -48,3 +48,17 @@ def test_a_chart_never_replaces_other_files(tmp_path):
     (tmp_path / "values.yaml").write_text("mine")
     assert "holds other files" in run_cli("chart", tmp_path).stderr
     assert (tmp_path / "values.yaml").read_text() == "mine"
+
+
+def test_a_command_logs_in_once(tmp_path):
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    (tmp_path / "answer").write_text(json.dumps(answer | {"status": {"token": "t"}}))
+    login = {"apiVersion": answer["apiVersion"], "command": "sh"}
+    login["args"] = ["-c", f"cd {tmp_path}; echo once >> logins; cat answer"]
+    (tmp_path / "config").write_text(kubeconfig(users=[{"name": "u", "user": {"exec": login}}]))
+
+    env = {"KUBECONFIG": str(tmp_path / "config")}
+    done = run_cli("faults", "--clear", "-n", "shop", env=env)
+
+    assert "Context: home" in done.stderr
+    assert (tmp_path / "logins").read_text().split() == ["once"]

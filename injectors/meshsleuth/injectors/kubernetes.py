@@ -8,8 +8,8 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.common.yaml_models import Section
 from meshsleuth.injectors.base import Effect, Injection, Injector, Stack
 from meshsleuth.kubernetes.api import pods
+from meshsleuth.kubernetes.api.kubeconfig import cluster_of
 from meshsleuth.kubernetes.api.workloads import Workloads
-from meshsleuth.kubernetes.platform import cluster_of
 
 _NAME = r"^[a-z0-9][a-z0-9.-]*$"
 _SETTLE_TIMEOUT_S = 120

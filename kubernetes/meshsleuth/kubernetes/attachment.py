@@ -30,6 +30,7 @@ from meshsleuth.platforms.base import Report
 from meshsleuth.platforms.config_copy import ConfigCopy
 from meshsleuth.platforms.flags import Flags, GivenFlags
 from meshsleuth.platforms.interrupts import guarded_interrupts
+from meshsleuth.platforms.location import Location
 
 _NEED_REDIS = ("diagnoser", "intake")
 _RESTORED = {"Secret": "data", "ConfigMap": "data", "DaemonSet": "spec", "Deployment": "spec"}
@@ -182,9 +183,9 @@ class Attachment:
         try:
             yield
         except BaseException:
+            flags = Location(namespace=self._watched, context=self._cluster.context).flags
             self._report(
-                f"Some of our objects may be left. To remove them, run "
-                f"`meshsleuth detach --namespace {self._watched}`."
+                f"Some of our objects may be left. To remove them, run `meshsleuth detach{flags}`."
             )
             raise
 

@@ -17,6 +17,7 @@ from meshsleuth.contracts.api.client import Client
 from meshsleuth.kubernetes import names
 from meshsleuth.kubernetes.api import pods
 from meshsleuth.kubernetes.api.cluster import Cluster, decoded
+from meshsleuth.kubernetes.api.kubeconfig import cluster_of
 from meshsleuth.kubernetes.api.logs import text_between
 from meshsleuth.kubernetes.api.workloads import Workloads
 from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     from meshsleuth.platforms.findings import Finding
     from meshsleuth.platforms.flags import GivenFlags
 
-# A campaign asks for its platform many times, and a login may run a program.
-cluster_of = cache(Cluster.of_kubeconfig)
 _port_forward = cache(PortForward)
 
 
@@ -53,14 +52,17 @@ class KubernetesPlatform(Platform):
         return cluster_of(self.location.context)
 
     def pinned(self) -> Location:
-        return replace(self.location, context=self._announced().context)
+        return replace(self.location, context=self._cluster.context)
 
-    def _announced(self) -> Cluster:
+    def announce(self) -> None:
         cluster = self._cluster
         self._report(
             f"Context: {cluster.context} ({cluster.server}). Namespace: {self._namespace}."
         )
-        return cluster
+
+    def _announced(self) -> Cluster:
+        self.announce()
+        return self._cluster
 
     def attach(self, given: GivenFlags, *, restart: bool) -> Attached:
         from meshsleuth.kubernetes.attachment import Attachment

@@ -46,8 +46,11 @@ class Platform(ABC):
         self._run = run
 
     def pinned(self) -> Location:
-        """Report and return a location that holds whatever the user's settings say later."""
+        """Return a location that holds whatever the user's settings say later."""
         return self.location
+
+    def announce(self) -> None:  # noqa: B027
+        """Before a change, report which stack is meant, if the user's settings have chosen it."""
 
     @abstractmethod
     def attach(self, given: GivenFlags, *, restart: bool) -> Attached: ...

@@ -56,4 +56,6 @@ class Location:
         """A command that will change the stack gives `report`, to say first which one that is."""
         if not self.name:
             return Client(self.url or DEFAULT_URL)
-        return (self.platform(report).pinned() if report else self).platform().diagnoser()
+        if report:
+            self.platform(report).announce()
+        return self.platform().diagnoser()

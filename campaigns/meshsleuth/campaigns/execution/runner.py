@@ -45,7 +45,7 @@ class Runner:
         prepared = self._prepared
         sites = {experiment.site.name: experiment.site for experiment in prepared.experiments}
         for site in sites.values():
-            site.settings.location.platform(self._print_progress).pinned()
+            site.settings.location.platform(self._print_progress).announce()
         with ExitStack() as held:
             try:
                 self._claim(list(sites.values()), held)

@@ -54,7 +54,7 @@ def _settle(campaign_id: str, forget: bool, report: Report) -> list[Undone]:
 
 def _undo(undo_id: str, undo: dict[str, Any], report: Report) -> None:
     settings = StackSettings.model_validate(undo["stack"])
-    settings.location.platform(report).pinned()
+    settings.location.platform(report).announce()
     stack = open_stack(settings, Path(undo["folder"]))
     if "fault" not in undo:
         remove_containers(stack.connector, undo_id)

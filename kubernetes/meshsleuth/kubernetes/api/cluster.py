@@ -16,7 +16,6 @@ from kubernetes import config
 from kubernetes.client import ApiClient, ApiException, Configuration
 from kubernetes.stream.ws_client import portforward_call
 from urllib3.exceptions import HTTPError
-from yaml import YAMLError
 
 from meshsleuth.common.errors import UserError, root_cause
 
@@ -94,21 +93,6 @@ class Cluster:
         self._client = ApiClient(configuration)
         self.context = context
         self.server: str = configuration.host
-
-    @classmethod
-    def of_kubeconfig(cls, context: str | None) -> Self:
-        configuration = Configuration()
-        try:
-            context = context or config.list_kube_config_contexts()[1]["name"]
-            config.load_kube_config(context=context, client_configuration=configuration)
-        except (config.ConfigException, YAMLError, OSError, TypeError) as error:
-            what = f"the context {context!r}" if context else "a current context"
-            cause = " ".join(str(error).removeprefix("Invalid kube-config file. ").split())
-            raise UserError(
-                f"Cannot read {what} from your kubeconfig: {cause.rstrip('.')}. "
-                "Check KUBECONFIG, and `kubectl config get-contexts`."
-            ) from None
-        return cls(configuration, str(context))
 
     @classmethod
     def of_own_pod(cls) -> Self:
