@@ -22,7 +22,7 @@ from meshsleuth.kubernetes.api.cluster import (
 from meshsleuth.kubernetes.api.workloads import Workloads
 from meshsleuth.kubernetes.control_plane import preflight
 from meshsleuth.kubernetes.control_plane.access import require_rights
-from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects, role_of
+from meshsleuth.kubernetes.control_plane.own_objects import OwnObjects
 from meshsleuth.kubernetes.control_plane.settings import Credentials, Settings
 from meshsleuth.kubernetes.coverage import NamespaceCoverage
 from meshsleuth.platforms.assignment import Confirmation, assignment_for
@@ -140,7 +140,7 @@ class Attachment:
 
         def unconfirmed(ours: Sequence[Object]) -> Iterator[str]:
             nodes = {pod["spec"]["nodeName"] for pod in self._workloads.running_pods()}
-            ready = {(role_of(p), p["spec"]["nodeName"]): p for p in ours if pods.is_ready(p)}
+            ready = {(pods.role_of(p), p["spec"]["nodeName"]): p for p in ours if pods.is_ready(p)}
             for node in sorted((nodes or {node for _, node in ready}) - confirmed):
                 attacher = ready.get(("attacher", node)) if ("launcher", node) in ready else None
                 lines = self._own.lines_of(attacher) if attacher else []
@@ -220,7 +220,7 @@ def _sharing_partitions(client: Client) -> Iterator[str]:
 
 
 def _unready(deployments: Sequence[Object], ours: Sequence[Object]) -> Iterator[str]:
-    ready = [role_of(pod) for pod in ours if pods.is_ready(pod)]
+    ready = [pods.role_of(pod) for pod in ours if pods.is_ready(pod)]
     for deployment in deployments:
         if ready.count(pods.name_of(deployment)) < deployment["spec"]["replicas"]:
             yield pods.name_of(deployment)

@@ -23,7 +23,7 @@ from meshsleuth.kubernetes.objects import pod_templates
 from meshsleuth.platforms.assignment import Assignment
 from meshsleuth.platforms.base import Report
 from meshsleuth.platforms.config_copy import judge_config
-from meshsleuth.platforms.findings import Finding, Verdict, finding
+from meshsleuth.platforms.findings import Finding, Verdict, finding, judge_coverage
 from meshsleuth.platforms.interrupts import guarded_interrupts
 
 _WARNING = b" WARNING "
@@ -71,11 +71,7 @@ def _judge_namespace(
         pods.name_of(pod): pods.reason_to_skip(pod, Assignment(""))
         for pod in workloads.running_pods()
     }
-    left_out = [f"{name} gets none: {why}." for name, why in sorted(reasons.items()) if why]
-    found = (
-        f"{namespace}: {len(reasons) - len(left_out)} of {len(reasons)} pods can have a sidecar."
-    )
-    return "warning" if left_out else "ok", " ".join([found, *left_out])
+    return judge_coverage(namespace, "pods", reasons)
 
 
 def _trial(

@@ -1,6 +1,6 @@
 """What one check of `doctor` found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,3 +23,10 @@ def finding(check: str, judge: Callable[[], Verdict]) -> Finding:
         return Finding(check, *judge())
     except UserError as error:
         return Finding(check, "failed", str(error))
+
+
+def judge_coverage(stack: str, noun: str, reasons: Mapping[str, str | None]) -> Verdict:
+    """`reasons` says of each instance, by name, why it gets no sidecar."""
+    left_out = [f"{name} gets none: {why}." for name, why in sorted(reasons.items()) if why]
+    found = f"{stack}: {len(reasons) - len(left_out)} of {len(reasons)} {noun} can have a sidecar."
+    return "warning" if left_out else "ok", " ".join([found, *left_out])

@@ -250,7 +250,5 @@ class Attacher:
         return Directory(sorted(containers, key=lambda container: container.name), self._outsiders)
 
     async def _keep_alive(self, listener: threading.Thread) -> None:
-        while listener.is_alive():
-            await self._publisher.keep_alive()
-            await asyncio.sleep(1)
+        await self._publisher.keep_alive(listener.is_alive)
         raise UserError("Docker's stream of events has ended.")

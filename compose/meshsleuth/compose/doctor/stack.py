@@ -15,7 +15,7 @@ from meshsleuth.compose.compose_command import Compose, folder_of, has_compose_f
 from meshsleuth.compose.control_plane.containers import ControlPlane
 from meshsleuth.compose.coverage import containers_of
 from meshsleuth.platforms.assignment import Assignment
-from meshsleuth.platforms.findings import Verdict
+from meshsleuth.platforms.findings import Verdict, judge_coverage
 from meshsleuth.platforms.flags import Flags
 
 
@@ -73,7 +73,4 @@ def judge_project(api: APIClient, stack: Stack) -> Verdict:
             )
     if not stack.running:
         return "ok", f"{stack.name} does not run yet."
-    left_out = [f"{name} gets none: {why}." for name, why in sorted(stack.running.items()) if why]
-    count = len(stack.running)
-    found = f"{stack.name}: {count - len(left_out)} of {count} containers can have a sidecar."
-    return "warning" if left_out else "ok", " ".join([found, *left_out])
+    return judge_coverage(stack.name, "containers", stack.running)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kubernetes.utils.quantity import parse_quantity
 
 from meshsleuth.contracts.fleet.directory import Container, State
+from meshsleuth.kubernetes import names
 from meshsleuth.kubernetes.api.cluster import Object
 from meshsleuth.platforms.assignment import Assignment
 from meshsleuth.platforms.attacher import skipping
@@ -28,6 +29,11 @@ def uid_of(pod: Object) -> str:
 
 def name_of(one: Object) -> str:
     return str(one["metadata"]["name"])
+
+
+def role_of(pod: Object) -> str:
+    """Only our own pods have one."""
+    return str(pod["metadata"]["labels"][names.ROLE])
 
 
 def owner_of(pod: Object) -> Object | None:

@@ -70,7 +70,7 @@ class Attacher:
             # Apart, so that a new pod's sidecar never waits for Redis.
             tasks.create_task(self._keep_in_line())
             tasks.create_task(self._keep_publishing())
-            tasks.create_task(self._keep_alive())
+            tasks.create_task(self._publisher.keep_alive())
             tasks.create_task(self._logs.keep_sending())
 
     def _wake(self, *_: object) -> None:
@@ -135,11 +135,6 @@ class Attacher:
             if await self._publisher.publish(parts) and is_settled and confirmed != assignment:
                 confirmed = assignment
                 print(msgspec.json.encode(Confirmation(assignment.revision)).decode(), flush=True)
-
-    async def _keep_alive(self) -> None:
-        while True:
-            await self._publisher.keep_alive()
-            await asyncio.sleep(1)
 
 
 def _with_configured_skips(assignment: Assignment) -> Assignment:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Literal
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.kubernetes import names
 from meshsleuth.kubernetes.api import pods
 from meshsleuth.kubernetes.api.cluster import Object
 from meshsleuth.platforms.engine.image import IMAGE_VARIABLE
@@ -39,7 +38,7 @@ def raise_if_refused(events: Iterable[Object]) -> None:
 
 
 def raise_if_failed(pod: Object) -> None:
-    role, node = pod["metadata"]["labels"][names.ROLE], pod["spec"].get("nodeName")
+    role, node = pods.role_of(pod), pod["spec"].get("nodeName")
     for status in pods.statuses_of(pod).values():
         waiting, end = status["state"].get("waiting") or {}, pods.last_exit_of(status)
         if waiting.get("reason") in _NO_IMAGE:

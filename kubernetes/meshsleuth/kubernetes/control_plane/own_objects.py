@@ -56,7 +56,7 @@ class OwnObjects:
         return [pod for pod in found if not pods.is_leaving(pod) and self._is_current(pod)]
 
     def _is_current(self, pod: Object) -> bool:
-        template = self._templates.get(role_of(pod))
+        template = self._templates.get(pods.role_of(pod))
         return not pods.has_ended(pod) and (not template or _version(template) == _version(pod))
 
     def raise_if_failed(self) -> list[Object]:
@@ -86,7 +86,10 @@ class OwnObjects:
 
     def lines_of(self, pod: Object) -> list[bytes]:
         """Return the end of its log, without the stamps."""
-        with suppress(RefusedError), log_of(self._cluster, pod, role_of(pod), tail=500) as lines:
+        with (
+            suppress(RefusedError),
+            log_of(self._cluster, pod, pods.role_of(pod), tail=500) as lines,
+        ):
             return [line.partition(b" ")[2] for line in b"".join(lines).splitlines()]
         return []
 
@@ -136,10 +139,6 @@ class OwnObjects:
 
     def _events(self) -> list[Object]:
         return self._cluster.list("Event", self.namespace, fieldSelector="reason=FailedCreate")
-
-
-def role_of(pod: Object) -> str:
-    return str(pod["metadata"]["labels"][names.ROLE])
 
 
 def _is_workload(one: Object) -> bool:

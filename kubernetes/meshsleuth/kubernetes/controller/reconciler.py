@@ -46,7 +46,7 @@ class Controller:
         self._changed.set()
         try:
             async with asyncio.TaskGroup() as tasks:
-                for job in (self._keep_publishing, self._keep_alive, self._keep_sweeping):
+                for job in (self._keep_publishing, self._publisher.keep_alive, self._keep_sweeping):
                     tasks.create_task(job())
         finally:
             await self._publisher.close()
@@ -85,11 +85,6 @@ class Controller:
         addresses = [address for one in found for address in one.addresses]
         networks = service_networks([os.environ["KUBERNETES_SERVICE_HOST"], *addresses])
         return parts | {WHOLE: Directory(service_networks=networks)}
-
-    async def _keep_alive(self) -> None:
-        while True:
-            await self._publisher.keep_alive()
-            await asyncio.sleep(1)
 
     async def _keep_sweeping(self) -> None:
         differences: Counter[str] = Counter()

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -45,12 +45,14 @@ class Publisher:
                 self._published = dict(parts)
         return parts == self._published
 
-    async def keep_alive(self) -> None:
-        async with best_effort():
-            names = list(self._published)
-            if names and not await has_part(self.redis, secrets.choice(names)):
-                self._published = {}  # Redis has lost some of its data, or all.
-            await self._say_alive()
+    async def keep_alive(self, goes_on: Callable[[], bool] = lambda: True) -> None:
+        while goes_on():
+            async with best_effort():
+                names = list(self._published)
+                if names and not await has_part(self.redis, secrets.choice(names)):
+                    self._published = {}  # Redis has lost some of its data, or all.
+                await self._say_alive()
+            await asyncio.sleep(1)
 
     async def _say_alive(self) -> None:
         if self._speaks_for_stack:
