@@ -35,6 +35,7 @@ class Redirects:
         self._elements: dict[str, set[str]] = defaultdict(set)
         self._networks: Collection[IPv4Network] = ()
         self._in_pod = in_pod
+        self._directory: Directory | None = None
         self._listening: set[str] = set()
         self._backends: set[str] = set()
         """The addresses and ports that a Service leads to."""
@@ -94,6 +95,8 @@ class Redirects:
         self._nftables.run("\n".join(f"flush set {TABLE} answered{v}" for v in VERSIONS))
 
     def follow(self, directory: Directory) -> None:
+        if directory is self._directory:  # Most changes to the roster are of a heartbeat.
+            return
         wanted = _by_version("open", _open_endpoints(directory))
         wanted["outsiders4"] = _only_ipv4(directory.outsiders)
         if self._in_pod:
@@ -107,6 +110,7 @@ class Redirects:
         self._service_networks = directory.service_networks
         self._knows_members |= bool(directory.containers)
         self.set_networks(self._networks)
+        self._directory = directory
 
     def _fill(self, wanted: dict[str, set[str]]) -> None:
         commands = [
