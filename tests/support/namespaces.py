@@ -1,13 +1,20 @@
 """Two network namespaces on one wire, for sidecars that need no Docker."""
 
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
+import msgspec
+import redis
+
 from meshsleuth.contracts.fleet.directory import OWN_GROUP
-from tests.support.harness import eventually, missing, require
+from meshsleuth.contracts.fleet.heartbeats import Heartbeat
+from meshsleuth.contracts.redis import keys
+from tests.support.harness import Mesh, eventually, missing, require
 
 
 class Namespace:
@@ -47,6 +54,7 @@ class Namespace:
         command = ["nsenter", f"--net={self.path}", "setpriv", f"--regid={OWN_GROUP}"]
         command += ["--keep-groups", sys.executable, "-c", program, "sidecar", "--transparent"]
         command += [f"--service={self.name}", f"--redis={self._mesh.redis_socket_url}"]
+        (self._mesh.folder / f"{self.name}.log").unlink(missing_ok=True)
         self._mesh.spawn(self.name, command)
 
     def wait_for_sidecar(self):
@@ -67,3 +75,56 @@ def wired_pair(mesh):
     web.bring_up()
     db.bring_up()
     return web, db
+
+
+class Network(ExitStack):
+    def __init__(self, folder, preamble="", sides=("web", "db")):
+        super().__init__()
+        self.mesh = Mesh(folder)
+        self.push(self.mesh.__exit__)
+        self.web, self.db = wired_pair(self.mesh)
+        self.mesh.start_redis("--unixsocket", "redis.sock")
+        self.start_sidecars(preamble, sides)
+
+    def start_sidecars(self, preamble="", sides=("web", "db")):
+        for side in sides:
+            getattr(self, side).start_sidecar(preamble)
+        for side in sides:
+            getattr(self, side).wait_for_sidecar()
+
+    def listen(self, host, **options):
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        server = self.db.call(socket.create_server, (host, 0), family=family, **options)
+        server.settimeout(10)
+        return self.enter_context(server)
+
+    def connect(self, host, server, timeout=10):
+        address = (host, server if isinstance(server, int) else server.getsockname()[1])
+        return self.enter_context(self.web.call(socket.create_connection, address, timeout))
+
+    def exchange(self, host, server):
+        """Return the client's socket and the server's, after a byte has gone each way."""
+        client = self.connect(host, server)
+        client.sendall(b"?")
+        served = self.enter_context(server.accept()[0])
+        served.settimeout(10)
+        assert served.recv(1) == b"?"
+        served.sendall(b"!")
+        assert client.recv(1) == b"!"
+        return client, served
+
+    def carriers(self, client):
+        """Name the sides whose sidecar holds a socket of the connection."""
+        port = client.getpeername()[1]
+        return [
+            side.name
+            for side in (self.web, self.db)
+            if side.name in self.mesh.processes
+            and f"pid={self.mesh.processes[side.name].pid},"
+            in side.run("ss", "-Htnp", f"dport = {port}")
+        ]
+
+    def heartbeat(self, side):
+        with redis.Redis(port=self.mesh.redis_port) as stored:
+            beats = [msgspec.json.decode(b, type=Heartbeat) for b in stored.hvals(keys.HEARTBEATS)]
+        return next(beat for beat in beats if beat.service == side.name)

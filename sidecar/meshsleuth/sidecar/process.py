@@ -36,8 +36,8 @@ from meshsleuth.sidecar.control.redis_link import RedisLink
 from meshsleuth.sidecar.control.subscriptions import Subscriptions
 from meshsleuth.sidecar.faults.active_rules import Faults
 from meshsleuth.sidecar.interception.interceptor import Interceptor
+from meshsleuth.sidecar.interception.kernel.socket_table import SocketFinder
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
-from meshsleuth.sidecar.interception.socket_table import SocketFinder
 from meshsleuth.sidecar.interception.upstream_queues import UpstreamQueues
 from meshsleuth.sidecar.java.jvms import Jvms
 from meshsleuth.sidecar.linking.linker import Linker

@@ -2,25 +2,22 @@
 
 import errno
 import socket
-from contextlib import ExitStack
 
-import msgspec
 import pytest
 import redis
 
 from meshsleuth.common.addresses import Address, is_loopback
-from meshsleuth.contracts.fleet.heartbeats import Heartbeat
 from meshsleuth.contracts.redis import keys
-from meshsleuth.sidecar.interception import conntrack
-from meshsleuth.sidecar.interception.socket_table import ESTABLISHED, tcp_sockets
+from meshsleuth.sidecar.interception.kernel import conntrack
+from meshsleuth.sidecar.interception.kernel.socket_table import ESTABLISHED, tcp_sockets
 from meshsleuth.sidecar.proxy.sockets import unsent_bytes
-from tests.support.harness import Mesh, eventually, frozen, require
-from tests.support.namespaces import wired_pair
+from tests.support.harness import eventually, frozen, require
+from tests.support.namespaces import Network
 
 pytestmark = pytest.mark.slow
 
 REFUSING = """
-from meshsleuth.sidecar.interception import nftables
+from meshsleuth.sidecar.interception.kernel import nftables
 real_run = nftables.Nftables.run
 nftables.Nftables.run = lambda self, text: real_run(self, text.replace({!r}, " unsupported "))
 """
@@ -30,59 +27,6 @@ from meshsleuth.sidecar.interception import interceptor
 interceptor._BOOT_SCAN_S = 3600
 """
 """Leaves it to the rules alone to notice a new port."""
-
-
-class Network(ExitStack):
-    def __init__(self, folder, preamble="", sides=("web", "db")):
-        super().__init__()
-        self.mesh = Mesh(folder)
-        self.push(self.mesh.__exit__)
-        self.web, self.db = wired_pair(self.mesh)
-        self.mesh.start_redis("--unixsocket", "redis.sock")
-        self.start_sidecars(preamble, sides)
-
-    def start_sidecars(self, preamble="", sides=("web", "db")):
-        for side in sides:
-            getattr(self, side).start_sidecar(preamble)
-        for side in sides:
-            getattr(self, side).wait_for_sidecar()
-
-    def listen(self, host, **options):
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        server = self.db.call(socket.create_server, (host, 0), family=family, **options)
-        server.settimeout(10)
-        return self.enter_context(server)
-
-    def connect(self, host, server, timeout=10):
-        address = (host, server if isinstance(server, int) else server.getsockname()[1])
-        return self.enter_context(self.web.call(socket.create_connection, address, timeout))
-
-    def exchange(self, host, server):
-        """Return the client's socket and the server's, after a byte has gone each way."""
-        client = self.connect(host, server)
-        client.sendall(b"?")
-        served = self.enter_context(server.accept()[0])
-        served.settimeout(10)
-        assert served.recv(1) == b"?"
-        served.sendall(b"!")
-        assert client.recv(1) == b"!"
-        return client, served
-
-    def carriers(self, client):
-        """Name the sides whose sidecar holds a socket of the connection."""
-        port = client.getpeername()[1]
-        return [
-            side.name
-            for side in (self.web, self.db)
-            if side.name in self.mesh.processes
-            and f"pid={self.mesh.processes[side.name].pid},"
-            in side.run("ss", "-Htnp", f"dport = {port}")
-        ]
-
-    def heartbeat(self, side):
-        with redis.Redis(port=self.mesh.redis_port) as stored:
-            beats = [msgspec.json.decode(b, type=Heartbeat) for b in stored.hvals(keys.HEARTBEATS)]
-        return next(beat for beat in beats if beat.service == side.name)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from meshsleuth.common.addresses import Address, is_loopback
-from meshsleuth.sidecar.interception.socket_table import TcpSocket
+from meshsleuth.sidecar.interception.kernel.socket_table import TcpSocket
 
 MAX_ENDPOINTS = 2000
 """Of one container. A connection to a further one is probed first."""

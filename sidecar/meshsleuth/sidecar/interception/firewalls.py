@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Literal
 
-from meshsleuth.sidecar.interception.nftables import Nftables, NftablesError
+from meshsleuth.sidecar.interception.kernel.nftables import Nftables, NftablesError
 from meshsleuth.sidecar.interception.ruleset import TABLE
 
 type Hook = Literal["input", "output"]

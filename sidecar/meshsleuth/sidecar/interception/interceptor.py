@@ -12,11 +12,8 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.fleet.heartbeats import UNSEEN_SCAN_S, Heartbeat, Unseen
 from meshsleuth.sidecar.calls.open_call import Route
 from meshsleuth.sidecar.interception.connections import direct_connections, open_endpoints
-from meshsleuth.sidecar.interception.interfaces import AddressChanges, read_interfaces
-from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
-from meshsleuth.sidecar.interception.redirects import Redirects
-from meshsleuth.sidecar.interception.ruleset import OTLP_PORTS
-from meshsleuth.sidecar.interception.socket_table import (
+from meshsleuth.sidecar.interception.kernel.interfaces import AddressChanges, read_interfaces
+from meshsleuth.sidecar.interception.kernel.socket_table import (
     ESTABLISHED,
     LISTENING,
     SYN_RECEIVED,
@@ -25,6 +22,9 @@ from meshsleuth.sidecar.interception.socket_table import (
     tcp_sockets,
     unaccepted_in,
 )
+from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
+from meshsleuth.sidecar.interception.redirects import Redirects
+from meshsleuth.sidecar.interception.ruleset import OTLP_PORTS
 from meshsleuth.sidecar.otlp.export_reader import OTLP_INTAKE
 from meshsleuth.sidecar.proxy.connection_handler import Engine
 from meshsleuth.sidecar.proxy.port_forwards import PortForwards

@@ -12,7 +12,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.fleet.directory import Directory
 from meshsleuth.sidecar.interception import ruleset
 from meshsleuth.sidecar.interception.firewalls import filtered_hooks
-from meshsleuth.sidecar.interception.nftables import Nftables, NftablesError
+from meshsleuth.sidecar.interception.kernel.nftables import Nftables, NftablesError
 from meshsleuth.sidecar.interception.ruleset import TABLE, VERSIONS, Features
 
 MAX_CLIENTS = 4096

@@ -1,8 +1,8 @@
 """Find out what this kernel lets a sidecar do, by doing it in our own network namespace."""
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.sidecar.interception.kernel.socket_table import LISTENING, tcp_sockets
 from meshsleuth.sidecar.interception.redirects import Redirects
-from meshsleuth.sidecar.interception.socket_table import LISTENING, tcp_sockets
 
 
 def limitations() -> list[str]:

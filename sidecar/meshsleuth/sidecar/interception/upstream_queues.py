@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from meshsleuth.common.addresses import Address, is_free, is_loopback
-from meshsleuth.sidecar.interception.socket_table import (
+from meshsleuth.sidecar.interception.kernel.socket_table import (
     LISTENING,
     TcpSocket,
     tcp_sockets,

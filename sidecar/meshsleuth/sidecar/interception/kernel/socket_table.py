@@ -4,30 +4,27 @@
 """
 
 import errno
-import os
 import socket
 import struct
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Final, NamedTuple
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.sidecar.calls.open_call import Route
-from meshsleuth.sidecar.interception import conntrack
+from meshsleuth.sidecar.interception.kernel import conntrack, netlink
 
 ESTABLISHED: Final = 1
 SYN_SENT: Final = 2
 SYN_RECEIVED: Final = 3
 LISTENING: Final = 10
 
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
-_ONE_REQUEST, _ANY_COOKIE = 1, b"\xff" * 8
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
+_ANY_COOKIE = b"\xff" * 8
 _INET_DIAG_SKV6ONLY = 11
-_HEADER = struct.Struct("=IHH8x")
 _REQUEST = struct.Struct("=BB2xI48x")
 _ENTRY = struct.Struct("!BB2xHH16s16s32x")
 _RECEIVE_QUEUE = struct.Struct("=56xI")
-_ATTRIBUTE = struct.Struct("=HH")
 _IPV4_MAPPED = bytes(10) + b"\xff\xff"
 
 
@@ -42,7 +39,7 @@ class TcpSocket(NamedTuple):
 
 def tcp_sockets(*states: int) -> list[TcpSocket]:
     wanted = sum(1 << state for state in states)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+    with netlink.connect(_NETLINK_SOCK_DIAG) as kernel:
         families = (socket.AF_INET, socket.AF_INET6)
         return [_parse(entry) for family in families for entry in _dump(kernel, family, wanted)]
 
@@ -51,42 +48,24 @@ def unaccepted_in(listeners: Collection[TcpSocket]) -> int | None:
     return sum(listener.unaccepted for listener in listeners) if listeners else None
 
 
-def _dump(kernel: socket.socket, family: int, states: int) -> Iterator[bytes]:
-    header = _HEADER.pack(_HEADER.size + _REQUEST.size, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST)
-    kernel.send(header + _REQUEST.pack(family, socket.IPPROTO_TCP, states))
-    while True:
-        messages, at = kernel.recv(2**15), 0
-        while at < len(messages):
-            length, kind, _ = _HEADER.unpack_from(messages, at)
-            body = messages[at + _HEADER.size : at + length]
-            if kind != _SOCK_DIAG_BY_FAMILY:
-                # The last message holds an error number, negated, or 0.
-                if code := -struct.unpack_from("=i", body)[0]:
-                    cause = "no tcp_diag module" if code == errno.ENOENT else os.strerror(code)
-                    raise OSError(code, cause)
-                return
-            yield body
-            at += _aligned(length)
+def _dump(kernel: socket.socket, family: int, states: int) -> list[bytes]:
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, states)
+    try:
+        return netlink.ask(kernel, _SOCK_DIAG_BY_FAMILY, netlink.DUMP, request)
+    except FileNotFoundError:
+        raise OSError(errno.ENOENT, "no tcp_diag module") from None
 
 
 def _parse(entry: bytes) -> TcpSocket:
     family, state, local_port, remote_port, local, remote = _ENTRY.unpack_from(entry)
+    attributes = netlink.unpack(entry[_ENTRY.size :]) if state == LISTENING else {}
     return TcpSocket(
         state,
         Address(_host(family, local), local_port),
         Address(_host(family, remote), remote_port),
-        state == LISTENING and _attributes(entry).get(_INET_DIAG_SKV6ONLY) == b"\x01",
+        attributes.get(_INET_DIAG_SKV6ONLY) == b"\x01",
         _RECEIVE_QUEUE.unpack_from(entry)[0] if state == LISTENING else 0,
     )
-
-
-def _attributes(entry: bytes) -> dict[int, bytes]:
-    found, at = {}, _ENTRY.size
-    while at < len(entry):
-        length, kind = _ATTRIBUTE.unpack_from(entry, at)
-        found[kind] = entry[at + _ATTRIBUTE.size : at + length]
-        at += _aligned(length)
-    return found
 
 
 def _host(family: int, packed: bytes) -> str:
@@ -97,15 +76,11 @@ def _host(family: int, packed: bytes) -> str:
     return socket.inet_ntop(socket.AF_INET6, packed)
 
 
-def _aligned(length: int) -> int:
-    return (length + 3) & ~3
-
-
 class SocketFinder:
     """Looks up single sockets, which costs far less than a listing."""
 
     def __init__(self) -> None:
-        self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+        self._kernel = netlink.connect(_NETLINK_SOCK_DIAG)
 
     def inode_of(self, local: Address, remote: Address) -> int | None:
         """Return zero for a connection that is yet to be accepted, and None if there is none."""
@@ -113,12 +88,10 @@ class SocketFinder:
         hosts = [socket.inet_pton(family, end.host) for end in (local, remote)]
         ends = struct.pack("!HH16s16s4x", local.port, remote.port, *hosts) + _ANY_COOKIE
         request = _REQUEST.pack(family, socket.IPPROTO_TCP, 0)[: -len(ends)] + ends
-        header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _ONE_REQUEST)
-        self._kernel.send(header + request)
-        answer = self._kernel.recv(4096)
-        if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
+        try:
+            entry = netlink.ask(self._kernel, _SOCK_DIAG_BY_FAMILY, 0, request)[0][: _ENTRY.size]
+        except OSError:
             return None
-        entry = answer[_HEADER.size : _HEADER.size + _ENTRY.size]
         # With no such connection, the kernel gives the socket that listens there.
         return None if entry[1] == LISTENING else int.from_bytes(entry[-4:], sys.byteorder)
 

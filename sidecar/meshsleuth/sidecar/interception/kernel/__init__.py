@@ -1,0 +1,1 @@
+"""What we ask of the kernel: addresses, sockets, tracked connections and nftables."""
