@@ -101,15 +101,39 @@ def test_carried_connections_are_never_listed_as_unseen(network):
     assert network.heartbeat(network.db).unseen == network.heartbeat(network.web).unseen == []
 
 
-@pytest.mark.parametrize("sides", [["web", "db"], ["web"], ["db"]], ids="+".join)
-def test_a_connection_made_the_moment_its_port_opens_is_seen(tmp_path, sides):
-    with Network(tmp_path, SLOW_SCANS, sides) as network:
+@pytest.mark.parametrize(
+    ("sides", "kernel"),
+    [
+        pytest.param(["web", "db"], "", id="both"),
+        pytest.param(["web"], "", id="caller"),
+        pytest.param(["web", "db"], REFUSING.format(" socket "), id="both-without-socket"),
+        pytest.param(["db"], REFUSING.format(" socket "), id="callee-without-socket"),
+    ],
+)
+def test_a_connection_made_the_moment_its_port_opens_is_seen(tmp_path, sides, kernel):
+    with Network(tmp_path, SLOW_SCANS + kernel, sides) as network:
         for host, address in (("0.0.0.0", network.db.ipv4), ("::", network.db.ipv6)):
             server = network.listen(host)
             client, served = network.exchange(address, server)
             assert network.carriers(client) == sides
             assert seen_client(served) in (network.web.ipv4, network.web.ipv6)
         assert network.db.run("ss", "-Htn", "state", "syn-recv") == ""
+
+
+def test_a_port_that_has_just_opened_takes_the_first_syn(tmp_path):
+    with Network(tmp_path, SLOW_SCANS, ["db"]) as network:
+        for host, address in (("0.0.0.0", network.db.ipv4), ("::", network.db.ipv6)):
+            client, _ = network.exchange(address, network.listen(host))
+            assert network.carriers(client) == ["db"]
+        assert "retrans" not in network.web.run("ss", "-Htni")
+
+
+def test_a_connection_to_another_host_is_not_taken_for_an_open_port(tmp_path):
+    with Network(tmp_path, SLOW_SCANS, ["db"]) as network:
+        port = network.listen("0.0.0.0").getsockname()[1]
+        network.web.run("ip", "route", "add", "10.78.0.0/24", "via", network.db.ipv4)
+        with pytest.raises(OSError, match=r"unreachable|timed out"):
+            network.connect("10.78.0.9", port, timeout=0.5)
 
 
 def test_where_no_packet_may_be_changed_a_new_port_is_still_seen(tmp_path):

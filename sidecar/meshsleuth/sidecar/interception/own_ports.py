@@ -3,18 +3,19 @@
 import errno
 import socket
 from contextlib import ExitStack
+from typing import Final
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.sidecar.proxy.listener import BACKLOG
 
-_PORTS = range(61337, 61437)
+OWN_PORTS: Final = range(61337, 61437)
 """Above those that Linux hands out by itself, so the service gets the ports that it would."""
 _IP_FREEBIND = 15
 
 
 def listen_on_free_port(*hosts: str) -> list[socket.socket]:
     """Return a socket for each host, all on one port. IPv6 is left out if the kernel lacks it."""
-    for port in _PORTS:
+    for port in OWN_PORTS:
         with ExitStack() as opened:
             try:
                 sockets = [opened.enter_context(s) for host in hosts if (s := _listen(host, port))]
@@ -24,7 +25,8 @@ def listen_on_free_port(*hosts: str) -> list[socket.socket]:
             else:
                 opened.pop_all()
                 return sockets
-    raise UserError(f"A sidecar needs three ports from {_PORTS[0]} to {_PORTS[-1]}. Free some.")
+    first, last = OWN_PORTS[0], OWN_PORTS[-1]
+    raise UserError(f"A sidecar needs three ports from {first} to {last}. Free some.")
 
 
 def _listen(host: str, port: int) -> socket.socket | None:

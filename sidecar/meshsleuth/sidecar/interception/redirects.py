@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import IPv4Network
+from itertools import product
 
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.fleet.directory import Directory
-from meshsleuth.sidecar.interception import ruleset
+from meshsleuth.sidecar.interception import handover, ruleset
 from meshsleuth.sidecar.interception.firewalls import filtered_hooks
 from meshsleuth.sidecar.interception.kernel.nftables import Nftables, NftablesError
 from meshsleuth.sidecar.interception.ruleset import TABLE, VERSIONS, Features
@@ -24,7 +25,11 @@ _FIRST_MARK = 0x6D730000
 _OWN_FIREWALL = (
     "it has firewall rules of its own, which would see our port in place of the real one"
 )
-_BEST_FIRST = [Features(inbound, changes) for inbound in (True, False) for changes in (True, False)]
+_BEST_FIRST = [
+    Features(inbound, changes_packets, finds_listeners)
+    for inbound, changes_packets, finds_listeners in product((True, False), repeat=3)
+    if inbound or not finds_listeners
+]
 
 
 class Redirects:
@@ -46,6 +51,8 @@ class Redirects:
         self._marks: dict[str, int] = {}
         try:
             self._nftables = Nftables()
+            if TABLE not in self._nftables.run("list tables"):
+                handover.forget_earlier_sidecars()
             self.features = self._install(inbound_port, outbound_port)
         except NftablesError as error:
             raise UserError(

@@ -13,6 +13,10 @@ resets that answer, and Linux repeats its SYN within milliseconds. The reset car
 number, so we flip that bit back, and the server forgets its half-open end. Where the kernel lets
 us change no packet, we reset the server's end ourselves, and the client's next SYN takes a second.
 
+Inbound, most kernels can say whether a port is open, and then no handshake needs to be undone.
+That matters behind a Kubernetes Service: the node drops an answer with a flipped bit, and the
+client waits a second.
+
 IPv4 hosts outside the stack are redirected without a probe, so that a failed call is recorded.
 """
 
@@ -47,12 +51,14 @@ class Features(NamedTuple):
     """It needs source NAT, so that the service sees its real client."""
     changes_packets: bool
     """Newer kernels forbid that in a user namespace, and so to a rootless engine."""
+    finds_listeners: bool
+    """With `socket` and `fib`."""
 
 
 def table(inbound_port: int, outbound_port: int, features: Features) -> str:
     parts = [_outbound(outbound_port, features.changes_packets)]
     if features.inbound:
-        parts.append(_inbound(inbound_port, features.changes_packets))
+        parts.append(_inbound(inbound_port, features))
     # With `flags owner`, the kernel removes the table when our process ends, in whatever way.
     return f"table {TABLE} {{\nflags owner\n{''.join(parts)}}}"
 
@@ -113,7 +119,7 @@ def _outbound(port: int, changes_packets: bool) -> str:
         """
 
 
-def _inbound(port: int, changes_packets: bool) -> str:
+def _inbound(port: int, features: Features) -> str:
     """An inbound probe is tracked, so that the container's own NAT rules still apply to it."""
     sets = redirects = real_client = stale = note = resets = ""
     for version in VERSIONS:
@@ -132,7 +138,7 @@ def _inbound(port: int, changes_packets: bool) -> str:
         stale += f"""
             meta nfproto ipv{version} ct reply {ip} daddr . meta mark != @marked{version} \
             reject with tcp reset"""
-        if changes_packets:
+        if features.changes_packets:
             client = f"{ip} daddr . tcp dport . tcp sport"
             # Only once, since a client whose reset is lost would otherwise never get through.
             note += f"""
@@ -140,6 +146,11 @@ def _inbound(port: int, changes_packets: bool) -> str:
                 update @undoing_in{version} {{ {client} }} \
                 update @answered{version} {{ {answering} }} {_flip("ackseq", _INBOUND_BIT)}"""
             resets += _restore(f"undoing_in{version}", f"{answering} . tcp dport", _INBOUND_BIT)
+    if features.finds_listeners:
+        redirects += f"""
+            ip6 daddr fe80::/10 return
+            {_SYN} iifname != "lo" fib daddr . iif type local socket transparent 0 \
+            redirect to :{port}"""
     return f"""{sets}
         set forwarded {{ type inet_service; }}
         chain port_forwards {{
