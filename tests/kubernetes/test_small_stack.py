@@ -308,13 +308,7 @@ def test_record_restarts_every_pod_before_a_run(stack):
     [
         *((role, "killed") for role in ("launcher", "attacher", "controller", "diagnoser")),
         ("redis", "deleted"),
-        pytest.param(
-            "launcher",
-            "deleted",
-            marks=pytest.mark.xfail(
-                reason="Known fault: a request sometimes stalls for over 1.5 s"
-            ),
-        ),
+        ("launcher", "deleted"),
     ],
 )
 def test_losing_our_pods_stops_no_new_connection_and_all_comes_back(stack, role, way):

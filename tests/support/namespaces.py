@@ -98,13 +98,14 @@ class Network(ExitStack):
         server.settimeout(10)
         return self.enter_context(server)
 
-    def connect(self, host, server, timeout=10):
+    def connect(self, host, server, timeout=10, source_port=0):
         address = (host, server if isinstance(server, int) else server.getsockname()[1])
-        return self.enter_context(self.web.call(socket.create_connection, address, timeout))
+        source = ("", source_port) if source_port else None
+        return self.enter_context(self.web.call(socket.create_connection, address, timeout, source))
 
-    def exchange(self, host, server):
+    def exchange(self, host, server, source_port=0):
         """Return the client's socket and the server's, after a byte has gone each way."""
-        client = self.connect(host, server)
+        client = self.connect(host, server, source_port=source_port)
         client.sendall(b"?")
         served = self.enter_context(server.accept()[0])
         served.settimeout(10)

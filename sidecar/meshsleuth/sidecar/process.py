@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +35,7 @@ from meshsleuth.sidecar.control.record_sender import RecordSender
 from meshsleuth.sidecar.control.redis_link import RedisLink
 from meshsleuth.sidecar.control.subscriptions import Subscriptions
 from meshsleuth.sidecar.faults.active_rules import Faults
+from meshsleuth.sidecar.interception import handover
 from meshsleuth.sidecar.interception.interceptor import Interceptor
 from meshsleuth.sidecar.interception.kernel.socket_table import SocketFinder
 from meshsleuth.sidecar.interception.own_ports import listen_on_free_port
@@ -368,7 +369,8 @@ class Sidecar:
         await self._heartbeats.sign_off()
         await self._jvms.confirm_rules()
         release = self._interceptor.redirects.release if self._interceptor else None
-        await drain_connections(self._engine, self._monitor, release)
+        async with handover.leaving() if release else nullcontext():
+            await drain_connections(self._engine, self._monitor, release)
 
 
 def _first_heartbeat(settings: Settings) -> Heartbeat:

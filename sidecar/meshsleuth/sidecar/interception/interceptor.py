@@ -11,6 +11,7 @@ from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.fleet.heartbeats import UNSEEN_SCAN_S, Heartbeat, Unseen
 from meshsleuth.sidecar.calls.open_call import Route
+from meshsleuth.sidecar.interception import handover
 from meshsleuth.sidecar.interception.connections import direct_connections, open_endpoints
 from meshsleuth.sidecar.interception.kernel.interfaces import AddressChanges, read_interfaces
 from meshsleuth.sidecar.interception.kernel.socket_table import (
@@ -168,6 +169,7 @@ class Interceptor:
             tcp_sockets(ESTABLISHED, SYN_SENT, SYN_RECEIVED), self._own_ports
         )
         if new := {ends for ends in found if concerns(ends[0])} - self._unseen:
+            handover.reserve_ports(new, self.endpoints)
             self._set_unseen(self._unseen | new)
             self.on_bypass()
 
