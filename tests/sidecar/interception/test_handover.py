@@ -4,6 +4,7 @@ Both sides have only forty ports, so that the sidecar soon uses each port of the
 """
 
 import socket
+import struct
 
 import pytest
 
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 FIRST_PORT, PORTS = 40000, 40
 ANSWER = b"HTTP/1.1 204 No Content\r\n\r\n"
+RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 BOTH_VERSIONS = pytest.mark.parametrize("network", ["ipv4", "ipv6"], indirect=True)
 
 
@@ -106,7 +108,7 @@ def test_connections_made_between_two_sidecars_outlive_the_seconds_start(network
     getattr(network.mesh, way)("db")
     for client, served in carried:
         for end in (served, client):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
             end.close()
     pairs = connections(network, PORTS // 2)
 
@@ -123,3 +125,18 @@ def test_an_idle_older_connection_keeps_its_port(network):
     come_and_go(network, PORTS)
 
     assert_alive(pairs)
+
+
+def test_a_connection_that_ended_between_two_sidecars_does_not_hide_the_next(network):
+    ends = network.exchange(network.host, network.server, FIRST_PORT)
+    network.start_sidecars(sides=["db"])
+    network.mesh.stop("db")
+    for end in ends:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+        end.close()
+    network.start_sidecars(sides=["db"])
+
+    client, _ = network.exchange(network.host, network.server, FIRST_PORT)
+
+    assert network.carriers(client) == ["db"]
+    assert "retrans" not in network.web.run("ss", "-Htni")

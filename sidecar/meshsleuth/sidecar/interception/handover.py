@@ -20,6 +20,8 @@ from meshsleuth.common.addresses import Address
 from meshsleuth.common.wording import counted
 from meshsleuth.sidecar.interception.kernel import conntrack
 from meshsleuth.sidecar.interception.kernel.conntrack import Ends, Entry
+from meshsleuth.sidecar.interception.kernel.interfaces import read_interfaces
+from meshsleuth.sidecar.interception.kernel.socket_table import UNFINISHED, tcp_sockets
 from meshsleuth.sidecar.interception.own_ports import OWN_PORTS
 
 logger = logging.getLogger(__name__)
@@ -32,8 +34,28 @@ _RENUMBERED_TIMEOUT_S = 10
 def forget_earlier_sidecars() -> None:
     """Call this only while the namespace has no table of ours."""
     with suppress(OSError):
-        found = conntrack.entries_with_nat()
-        conntrack.delete(entry for entry in found if entry.is_closed or _is_carried(entry))
+        found = list(conntrack.entries())
+        with_nat = (one for one in found if one.has_nat and (one.is_closed or _is_carried(one)))
+        conntrack.delete([*with_nat, *_ended_untracked(found)])
+
+
+def forget_ended_connections() -> None:
+    """Some of those that `reserve_ports` was given were closing just then."""
+    with suppress(OSError):
+        conntrack.delete(_ended_untracked(list(conntrack.entries())))
+
+
+def _ended_untracked(entries: Collection[Entry]) -> list[Entry]:
+    """The kernel takes these for open, so it would not redirect the next one between their ends."""
+    if not (direct := [one for one in entries if not (one.has_nat or one.is_closed)]):
+        return []
+    own = set(read_interfaces().addresses)
+    sockets = {(one.local, one.remote) for one in tcp_sockets(*UNFINISHED)}
+    return [
+        one
+        for one in direct
+        if own & {end.host for end in one.client} and sockets.isdisjoint((one.client, one.server))
+    ]
 
 
 def reserve_ports(connections: Collection[Ends], endpoints: Collection[Address]) -> None:
@@ -71,7 +93,7 @@ async def _keep_sweeping() -> None:
 def _sweep() -> int:
     """Free the ports of closed connections, and count the renumbered ones that are open."""
     with suppress(OSError):
-        found = list(conntrack.entries_with_nat())
+        found = [entry for entry in conntrack.entries() if entry.has_nat]
         conntrack.delete(entry for entry in found if entry.is_closed)
         return sum(_is_renumbered(entry) and not entry.is_closed for entry in found)
     return 0

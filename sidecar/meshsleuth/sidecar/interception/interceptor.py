@@ -6,6 +6,7 @@ import struct
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 from meshsleuth.common.addresses import Address, is_loopback
 from meshsleuth.common.errors import UserError
@@ -175,9 +176,11 @@ class Interceptor:
 
     async def _watch_unseen(self) -> None:
         """Later connections all pass through us, so this only drops those that have ended."""
-        while True:
+        for scans in count():
             await asyncio.sleep(UNSEEN_SCAN_S)
             if before := self._unseen:
+                if not scans:
+                    await asyncio.to_thread(handover.forget_ended_connections)
                 sockets = await asyncio.to_thread(tcp_sockets, ESTABLISHED)
                 ended = before - direct_connections(sockets, self._own_ports)
                 self._set_unseen(self._unseen - ended)

@@ -19,7 +19,7 @@ _PROTOCOL, _SOURCE_PORT, _DESTINATION_PORT = 1, 2, 3
 _SOURCE_HOST = {socket.AF_INET: 1, socket.AF_INET6: 3}
 _TCP, _STATE = 1, 1
 _ESTABLISHED, _TIME_WAIT, _CLOSE = 3, 7, 8
-_ANSWERED_ASSURED_CONFIRMED, _HAS_NAT = 0b1110, 0b110000
+_ANSWERED_ASSURED_CONFIRMED = 0b1110
 _ESTABLISHED_TIMEOUT_S = 5 * 86400
 """The kernel's own default."""
 
@@ -33,6 +33,10 @@ class Entry(NamedTuple):
     is_closed: bool
     id: bytes
     """It differs from that of a later connection between the same ends."""
+
+    @property
+    def has_nat(self) -> bool:
+        return self.client != self.server[::-1]
 
 
 def other_socket(ours: Ends) -> Ends | None:
@@ -50,13 +54,12 @@ def other_socket(ours: Ends) -> Ends | None:
     return None
 
 
-def entries_with_nat() -> Iterator[Entry]:
+def entries() -> Iterator[Entry]:
     with netlink.connect(_NETLINK_NETFILTER) as kernel:
         answers = netlink.ask(kernel, _GET, netlink.DUMP, _FAMILY.pack(socket.AF_UNSPEC))
     for answer in answers:
         attributes = unpack(answer[_FAMILY.size :])
-        has_nat = int.from_bytes(attributes[_STATUS]) & _HAS_NAT
-        if has_nat and (tcp := unpack(attributes.get(_PROTOCOL_INFO, b"")).get(_TCP)):
+        if tcp := unpack(attributes.get(_PROTOCOL_INFO, b"")).get(_TCP):
             client, server = (_ends_in(answer[0], attributes[way]) for way in (_ORIGINAL, _REPLY))
             is_closed = unpack(tcp)[_STATE][0] in (_TIME_WAIT, _CLOSE)
             yield Entry(client, server, is_closed, attributes[_ID])
