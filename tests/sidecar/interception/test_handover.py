@@ -5,6 +5,8 @@ Both sides have only forty ports, so that the sidecar soon uses each port of the
 
 import socket
 import struct
+from contextlib import suppress
+from itertools import chain
 
 import pytest
 
@@ -66,8 +68,8 @@ def begin_leaving(network):
     """Return the server's end of a request, which holds the sidecar until it is answered."""
     _, served = send_request(network, FIRST_PORT - 1)
     network.mesh.processes["db"].terminate()
-    chain = ("nft", "list", "chain", "inet", "meshsleuth", "inbound")
-    eventually(lambda: "jump" not in network.db.run(*chain))
+    listing = ("nft", "list", "chain", "inet", "meshsleuth", "inbound")
+    eventually(lambda: "jump" not in network.db.run(*listing))
     return served
 
 
@@ -140,3 +142,15 @@ def test_a_connection_that_ended_between_two_sidecars_does_not_hide_the_next(net
 
     assert network.carriers(client) == ["db"]
     assert "retrans" not in network.web.run("ss", "-Htni")
+
+
+@pytest.mark.parametrize("side", ["web", "db"])
+def test_both_ends_hear_that_a_killed_sidecars_connection_has_ended(network, side):
+    network.start_sidecars(sides=[side])
+    pairs = [send_request(network) for _ in range(10)]
+
+    network.mesh.kill(side)
+
+    for end in chain.from_iterable(pairs):
+        with suppress(ConnectionResetError):
+            assert end.recv(1) == b""
