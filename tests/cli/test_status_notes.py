@@ -10,6 +10,6 @@ def test_status_says_why_a_containers_inbound_traffic_is_left_alone(capsys):
     counts = dict.fromkeys(["calls", "failed_calls", "background_calls", "skipped_checks"], 0)
     service = {"name": "db", "sidecars": 1, "operations": [], "instances": [], **counts}
 
-    print_services(Services(items=[service | {"containers": [container]}], attacher="live"))
+    print_services(Services(items=[service | {"containers": [container]}], attacher="live"), "")
 
     assert "db: its inbound traffic is left alone: it has a firewall." in capsys.readouterr().out

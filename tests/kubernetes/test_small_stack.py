@@ -22,7 +22,7 @@ from tests.support.cluster import (
     on_node,
     traffic,
 )
-from tests.support.harness import MESHSLEUTH, eventually
+from tests.support.harness import MESHSLEUTH, eventually, run_cli
 
 pytestmark = CLUSTER_MARKS
 
@@ -101,7 +101,10 @@ def test_one_bad_pod_of_three_is_named_with_its_logged_exception(stack):
     finally:
         call(address, "/mend")
     assert first["instances"] == [name_of(bad)]
-    assert name_of(bad) in stack.cli("rank", "--by=instance", f"--start={start}").stdout
+    said = stack.cli("rank", "--by=instance", f"--start={start}", COLUMNS="200").stdout
+    assert name_of(bad) in said
+    example = re.search(r"Example: meshsleuth (show .*)", said)[1]
+    assert "quotes" in run_cli(*example.split(), env=stack.environment()).stdout
 
 
 def test_a_service_that_never_had_an_endpoint_still_refuses_and_is_blamed(stack):

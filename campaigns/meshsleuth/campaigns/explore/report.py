@@ -24,7 +24,7 @@ def report_of(result: Exploration) -> Report:
     return Report(_NAME, result.started_at, blocks, list(_cases(result)), result)
 
 
-def finding_blocks(result: Exploration) -> Iterator[Block]:
+def finding_blocks(result: Exploration, flags: str = "") -> Iterator[Block]:
     """One mistake shows under each entry operation that makes the call, and is told once."""
     same: dict[tuple[str, str | None], list[tuple[Dependency, FindingDetail]]] = {}
     for row in result.dependencies:
@@ -39,7 +39,7 @@ def finding_blocks(result: Exploration) -> Iterator[Block]:
         yield f"Under {', '.join(str(row.entry) for row, _ in found)}."
         if accepted is not None:
             yield f"Accepted. {accepted}"
-        yield _example(found[0][1])
+        yield _example(found[0][1]) + flags
 
 
 def dependency_blocks(result: Exploration) -> Iterator[Block]:

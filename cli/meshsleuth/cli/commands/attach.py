@@ -109,8 +109,8 @@ def print_attached(attached: Attached, as_json: bool) -> None:
         services = listing.model_dump(mode="json")["items"]
         terminal.print_json({**where.names, "url": url, "services": services})
         return
-    print_services(listing)
     flags = "" if url == DEFAULT_URL else where.flags
+    print_services(listing, flags)
     send = "Send" if attached.is_listening else "Once your servers listen, send"
     terminal.print_result(
         f"Watching {where.name}{f' at {url}' if url else ''}. {send} traffic, then run "

@@ -64,7 +64,7 @@ def check(
     else:
         # With too few requests, the ranking's own "healthy" would mislead.
         if result.diagnosis and (result.diagnosis.ranking or not result.blind_spot):
-            terminal.console().print(render(result.diagnosis))
+            terminal.console().print(render(result.diagnosis, where.flags))
         for note in notes_on(result):
             terminal.print_result(note)
         outcome = {"healthy": "passed", "no_data": "has no data"}.get(result.status, "failed")

@@ -63,7 +63,7 @@ def diagnose(
             continue
         if len(incidents) > 1:
             terminal.console().rule(terminal.text(path), align="left")
-        terminal.console().print(render(ranking, example_prefix="trace "))
+        terminal.console().print(render(ranking, command="trace"))
 
 
 def _read(path: Path, namer: SpanNamer, others: list[Path]) -> Traces:

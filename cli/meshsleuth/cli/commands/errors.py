@@ -29,4 +29,4 @@ def errors(
 
     query = {"service": service, "window": window, "start": start, "end": end, "limit": limit}
     found = where.connect().get("/api/v1/errors", Errors, **query)
-    terminal.print_model(found) if as_json else print_errors(found, service)
+    terminal.print_model(found) if as_json else print_errors(found, service, where.flags)

@@ -102,7 +102,7 @@ def explore(
     findings = (finding for finding, _ in verdicts.findings_in(result))
     verdicts.conclude(result, reports.accepted_after(findings, accepted, accept))
     reports.write_reports(report_of(result), formats)
-    terminal.print_model(result) if as_json else _print(result)
+    terminal.print_model(result) if as_json else _print(result, where.flags)
     raise typer.Exit(verdicts.EXIT_STATUSES[result.status])
 
 
@@ -118,12 +118,12 @@ def _limits_s(max_wait: str, max_time: str | None, seconds: int | None) -> tuple
     return max_wait_s, max_time_s
 
 
-def _print(result: "Exploration") -> None:
+def _print(result: "Exploration", flags: str) -> None:
     from meshsleuth.campaigns.explore.report import dependency_blocks, finding_blocks
 
     if result.diagnosis:
-        terminal.console().print(render(result.diagnosis))
+        terminal.console().print(render(result.diagnosis, flags))
     # What matters most comes last, where a terminal leaves it in view.
-    reports.print_blocks([*dependency_blocks(result), *finding_blocks(result)])
+    reports.print_blocks([*dependency_blocks(result), *finding_blocks(result, flags)])
     terminal.console().line()
     terminal.print_result(result.summary)

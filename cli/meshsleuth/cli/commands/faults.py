@@ -158,7 +158,8 @@ def inject(
     else:
         terminal.print_result(f"Fault {fault.id} is in force for {duration}: {_describe(fault)}.")
         terminal.print_result(
-            "`meshsleuth faults` counts its hits, and `meshsleuth faults --clear` ends it."
+            f"`meshsleuth faults{where.flags}` counts its hits, "
+            f"and `meshsleuth faults --clear{where.flags}` ends it."
         )
 
 

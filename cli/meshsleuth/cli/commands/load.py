@@ -99,7 +99,7 @@ def load(
     for caveat in caveats:
         terminal.print_result(caveat)
     if not (result.unlinked_failures or result.unsent_verdicts):
-        terminal.print_result("`meshsleuth rank` says what is to blame.")
+        terminal.print_result(f"`meshsleuth rank{where.flags}` says what is to blame.")
 
 
 def check_load_flags(

@@ -57,9 +57,12 @@ def rank(
         client.delete("/api/v1/baseline")
     ranking = client.get("/api/v1/ranking", Ranking, **query)
     if not watch:
-        terminal.print_model(ranking) if as_json else terminal.console().print(render(ranking))
+        if as_json:
+            terminal.print_model(ranking)
+        else:
+            terminal.console().print(render(ranking, where.flags))
         return
-    with suppress(KeyboardInterrupt), live_ranking(as_json=as_json) as show:
+    with suppress(KeyboardInterrupt), live_ranking(where.flags, as_json=as_json) as show:
         while True:
             show(ranking)
             time.sleep(1)

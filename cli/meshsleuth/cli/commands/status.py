@@ -38,11 +38,12 @@ def status(
         return
     terminal.print_result(f"Diagnoser at {client.place}. {ranking.status}: {ranking.summary}")
     if faults:
-        terminal.print_result(f"Active faults: {len(faults)}. See `meshsleuth faults`.")
+        command = f"meshsleuth faults{where.flags}"
+        terminal.print_result(f"Active faults: {len(faults)}. See `{command}`.")
     for subject in ranking.quality.unmatched_checks:
         terminal.print_result(f"The check on {subject} has matched no call. Check its spelling.")
     if listing.items:
-        print_services(listing, heard=not ranking.quality.redis_problem)
+        print_services(listing, where.flags, heard=not ranking.quality.redis_problem)
     else:
         terminal.print_result(
             "No sidecar has reported yet. Each needs the same --redis as the diagnoser."

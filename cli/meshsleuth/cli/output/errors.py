@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from meshsleuth.contracts.api.errors import ErrorGroup, Errors
 
 
-def print_errors(errors: Errors, service: str | None) -> None:
+def print_errors(errors: Errors, service: str | None, flags: str) -> None:
     when = terminal.between(errors.start, errors.end)
     if not errors.items:
         who = service or "No service"
@@ -25,14 +25,14 @@ def print_errors(errors: Errors, service: str | None) -> None:
     for group in errors.items:
         error = ": ".join(filter(None, (group.type, group.message)))
         lines += [("", ""), (f"{group.count:>{width},}x  {group.service}  {error}", "bold red")]
-        lines += [(f"{'':{width}}   {detail}", "") for detail in _details(group)]
+        lines += [(f"{'':{width}}   {detail}", "") for detail in _details(group, flags)]
     if hidden := errors.groups - len(errors.items):
         note = f"Not shown: {counted(hidden, 'rarer kind')}. Use --limit or --service."
         lines += [("", ""), (note, "yellow")]
     terminal.print_lines(terminal.text(*line) for line in lines)
 
 
-def _details(group: ErrorGroup) -> Iterator[str]:
+def _details(group: ErrorGroup, flags: str) -> Iterator[str]:
     if group.frame:
         yield f"at {group.frame}"
     places = f", in {terminal.some_of(group.instances)}" if group.instances else ""
@@ -40,4 +40,4 @@ def _details(group: ErrorGroup) -> Iterator[str]:
     if group.operations:
         yield f"during {terminal.some_of(group.operations)}"
     if group.examples:
-        yield f"example: meshsleuth show {group.examples[0]}"
+        yield f"example: meshsleuth show {group.examples[0]}{flags}"

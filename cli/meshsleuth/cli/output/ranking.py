@@ -36,7 +36,7 @@ _WELL_COVERED = 0.9
 
 
 @contextmanager
-def live_ranking(*, as_json: bool = False) -> Iterator[Callable[[Ranking], None]]:
+def live_ranking(flags: str = "", *, as_json: bool = False) -> Iterator[Callable[[Ranking], None]]:
     """Redraw in place on a terminal. Elsewhere, print a line for each change."""
     from rich.live import Live
 
@@ -44,7 +44,7 @@ def live_ranking(*, as_json: bool = False) -> Iterator[Callable[[Ranking], None]
         yield lambda ranking: terminal.print_model(ranking, one_line=True)
     elif terminal.console().is_terminal:
         with Live(console=terminal.console(), auto_refresh=False, transient=True) as live:
-            yield lambda ranking: live.update(render(ranking), refresh=True)
+            yield lambda ranking: live.update(render(ranking, flags), refresh=True)
     else:
         last = [""]
 
@@ -56,7 +56,8 @@ def live_ranking(*, as_json: bool = False) -> Iterator[Callable[[Ranking], None]
         yield show
 
 
-def render(ranking: Ranking, example_prefix: str = "meshsleuth show ") -> RenderableType:
+def render(ranking: Ranking, flags: str = "", command: str = "meshsleuth show") -> RenderableType:
+    """An example's id stands between the `command` and the `flags` that find its stack."""
     from rich.console import Group
 
     headline = f"{ranking.status}: {ranking.summary}"
@@ -77,13 +78,13 @@ def render(ranking: Ranking, example_prefix: str = "meshsleuth show ") -> Render
     # By instance, the replicas of one finding share its story.
     stories = {entry.why: entry for entry in reversed(entries[:_EXPLAINED]) if entry.score}
     for entry in reversed(stories.values()):
-        parts += ["", *_story(entry, example_prefix)]
+        parts += ["", *_story(entry, command, flags)]
     if doubts := _doubts(ranking):
         parts += ["", terminal.text(f"Note: {'; '.join(doubts)}.", "yellow")]
     return Group(*parts)
 
 
-def _story(entry: Entry, example_prefix: str) -> list[RenderableType]:
+def _story(entry: Entry, command: str, flags: str) -> list[RenderableType]:
     from rich.padding import Padding
     from rich.table import Table
 
@@ -103,7 +104,7 @@ def _story(entry: Entry, example_prefix: str) -> list[RenderableType]:
         Padding.indent(lines, 3),
     ]
     if entry.examples:
-        story.append(terminal.text(f"   Example: {example_prefix}{entry.examples[0]}"))
+        story.append(terminal.text(f"   Example: {command} {entry.examples[0]}{flags}"))
     return story
 
 

@@ -25,7 +25,7 @@ _QUEUES_SHOWN = 5
 """Those that have grown the most."""
 
 
-def print_services(listing: Services, *, heard: bool = True) -> None:
+def print_services(listing: Services, flags: str, *, heard: bool = True) -> None:
     """Unless Redis lets sidecars and the attacher be `heard`, their silence says nothing."""
     services = listing.items
     headings = ["service", "sidecars>", "calls>", "failed>", "background>", "operations"]
@@ -49,7 +49,8 @@ def print_services(listing: Services, *, heard: bool = True) -> None:
     if any(c.unseen_connections for service in services for c in service.containers):
         terminal.print_result(
             "Unseen connections were opened before the sidecars started. "
-            "`meshsleuth attach --restart` restarts their containers, so that they open anew."
+            f"`meshsleuth attach --restart{flags}` restarts their containers, "
+            "so that they open anew."
         )
     if listing.attacher == "silent":
         terminal.print_result(
