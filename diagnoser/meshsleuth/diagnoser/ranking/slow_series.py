@@ -18,6 +18,8 @@ _THROUGHOUT = 0.75
 """With this share of a window's calls slow, there is no need to look for a shorter episode."""
 _VERY_SLOW_MS, _POOLED_RATIO = 400, 25.0
 _MORE_WORK = "But the slow calls had more to do: their sizes, calls or targets differ."
+_BURST_S, _PAUSE_MS = 2, 50
+"""Judgements: a moment may straddle two seconds, and a busy machine often pauses this long."""
 _STILL_CLEAR_RATIO = 6.0
 """Among comparable calls, an alarm must keep half the evidence that raised it."""
 
@@ -141,6 +143,8 @@ def _judged(sign: SlowSeries, evidence: Evidence) -> SlowSeries | None:
             return None
         if since and is_warm_up(since, usual_then):
             return sign.excused("Its usual time rests on too few calls to raise an alarm.")
+    if found.alarming and found.added_ms < _PAUSE_MS and _came_in_one_burst(series, evidence):
+        return sign.excused("But they all came at one moment, so one pause may have slowed them.")
     if series.kind == OWN and found.alarming and not sign.is_one_statement and episode:
         workload = series._replace(kind=WORKLOAD)
         recent = evidence.profile.get(workload) if not sign.stretch_s else None
@@ -149,3 +153,10 @@ def _judged(sign: SlowSeries, evidence: Evidence) -> SlowSeries | None:
         if usual and is_explained_by_workload(recent, usual, _STILL_CLEAR_RATIO):
             return sign.excused(_MORE_WORK)
     return sign
+
+
+def _came_in_one_burst(series: Series, evidence: Evidence) -> bool:
+    """As the logins do when a load test starts all its users. Other calls went on for longer."""
+    busy = [part for part in evidence.slices if part.tally.histograms]
+    own = [part for part in busy if part.tally.histogram(series).total()]
+    return bool(own) and own[-1].end_s - own[0].start_s <= _BURST_S < len(busy) - len(own)

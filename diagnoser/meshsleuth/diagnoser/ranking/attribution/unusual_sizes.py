@@ -42,9 +42,17 @@ _CHANCE_OF_A_REFUSAL = 0.1
 """Where no call has passed yet, to compare with."""
 
 
-class _Unusual(NamedTuple):
+class _Message(NamedTuple):
     author: Operation | None
     """None for the outside world."""
+    series: Series
+    value: Any
+    is_checked: bool
+    """The call whose check has failed got it or sent it, or a call below that one did."""
+
+
+class _Unusual(NamedTuple):
+    author: Operation | None
     series: Series
     value: Any
     chance: float
@@ -73,11 +81,11 @@ def _attributions(
     present: Counter[Series] = Counter()
     for case in cases:
         messages = list(_messages(case))
-        sent.update(series for _, series, _ in messages)
-        present.update({series for _, series, _ in messages})
-        for author, series, value in messages:
+        sent.update(message.series for message in messages)
+        present.update({message.series for message in messages})
+        for author, series, value, is_checked in messages:
             references = window.get(series, Counter()), baseline.get(series, Counter())
-            if rarity := _rarity(series, value, *references, case.origin.phase == "content"):
+            if rarity := _rarity(series, value, *references, is_checked):
                 unusual[case].setdefault(series, _Unusual(author, series, value, *rarity))
     hits = Counter(series for found in unusual.values() for series in found)
 
@@ -102,7 +110,7 @@ def _attributions(
             yield Attribution([case for case, _ in found_in], [author], why, symptom, facts)
 
 
-def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, Any]]:
+def _messages(case: SampledFailure) -> Iterator[_Message]:
     """Yield what could have carried the value to the failure, in order, each with its author.
 
     An exception is put down only to the answers that the call got: a service is to blame for
@@ -112,19 +120,22 @@ def _messages(case: SampledFailure) -> Iterator[tuple[Operation | None, Series, 
     is_content = origin.phase == "content"
     top = case.top if is_content else origin
     makers: dict[str, Call] = {}
+    is_checked = False
     for call, finished in walk(transaction, top):
+        is_checked |= is_content and call is origin
         if finished:
             source = relayed_from(transaction, call)
             makers[call.id] = makers.get(source.id, source) if source else call
         # The size of a query's result goes with its rows, and no caller takes it for a field.
         if finished and _has_a_body(call) and (not call.phase or (call is origin and is_content)):
             maker = case.maker if call is origin else makers[call.id]
-            yield operation_of(maker), *answer_of(call)
+            yield _Message(operation_of(maker), *answer_of(call), is_checked)
         if finished and call is origin:
             return
         if not finished and is_content and call.request_bytes and _has_a_body(call):
             parent = transaction.calls.get(call.parent or "")
-            yield (operation_of(parent) if parent else None), *request_size_of(call)
+            author = operation_of(parent) if parent else None
+            yield _Message(author, *request_size_of(call), is_checked)
 
 
 def _has_a_body(call: Call) -> bool:
@@ -133,12 +144,13 @@ def _has_a_body(call: Call) -> bool:
 
 
 def _rarity(
-    series: Series, value: Any, passing: Histogram, baseline: Histogram, check_failed: bool
+    series: Series, value: Any, passing: Histogram, baseline: Histogram, is_checked: bool
 ) -> tuple[float, Any] | None:
     """Return the chance of a value as rare as this one, and the usual value."""
-    # A message that never used to vary has changed, even if some callers do not mind.
+    # A message that never used to vary has changed, even if some callers do not mind. That alone
+    # does not clear a checked service that never saw it: after a restart, ids are shorter.
     constant = max(baseline.values(), default=0) >= (1 - _RARE) * max(baseline.total(), 1 / _RARE)
-    if check_failed and constant and (found := _among(value, baseline)):
+    if is_checked and constant and (found := _among(value, baseline)):
         return found
     known = passing + baseline
     if series.kind == ANSWER:
