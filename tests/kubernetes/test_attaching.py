@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from meshsleuth.kubernetes.control_plane.settings import Settings
-from tests.support.cluster import CLUSTER_MARKS, NODES, ROOT, Namespace, kubectl, on_node, run
+from tests.support.cluster import CLUSTER_MARKS, NODES, ROOT, Namespace, call, kubectl, on_node, run
 from tests.support.harness import MESHSLEUTH, eventually, run_cli
 
 pytestmark = CLUSTER_MARKS
@@ -174,6 +174,35 @@ def test_a_claim_keeps_the_data_until_purge_and_a_failed_attach_goes_back(stack)
         assert len(json.loads(stack.cli("faults", "--all", "--json").stdout)["items"]) == 1
         stack.cli("detach", "--purge")
         assert stack.leftovers() == []
+
+
+def test_restart_replaces_only_the_client_of_an_older_connection(tmp_path):
+    def names():
+        return {pod["metadata"]["name"] for pod in stack.pods()}
+
+    script = (
+        "import socket; s = socket.create_connection(('store-0.store', 8000)); print(); input()"
+    )
+    login = ["--docker-username=u", "--docker-password=p"]
+    with Namespace(tmp_path) as stack:
+        stack.start_small_stack()
+        stack.kubectl("create", "secret", "docker-registry", "hub", *login)
+        eventually(lambda: call(stack.address_of("web"), "/stock") == 200)
+        before, web = names(), stack.pods("web")[0]["metadata"]["name"]
+        command = ["kubectl", "exec", "-i", "-n", stack.name, web, "--", "python3", "-uc", script]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+            client.stdout.readline()
+            said = stack.cli("attach", "--restart", "--pull-secret=hub").stdout
+
+        assert (before - names(), "nseen" in said) == ({web}, False)
+        secrets = kubectl(
+            "get", "pods", "-n", stack.own, "-o=jsonpath={..imagePullSecrets[*].name}"
+        )
+        assert secret_in(stack.name, "hub") == secret_in(stack.own, *set(secrets.split()))
+
+
+def secret_in(namespace, name):
+    return kubectl("get", "secret", "-n", namespace, name, "-o=jsonpath={.data}")
 
 
 def test_an_outside_cluster_of_redis_is_used_and_its_password_is_not_shown(stack):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -49,13 +49,17 @@ class Coverage(ABC):
         """Return each service's image, and the memory that its replicas may use together."""
 
     def restart_for_unseen_connections(self) -> None:
-        # A new sidecar also lists requests that were only under way, so let it look again.
-        settled = time.monotonic() + 2 * UNSEEN_SCAN_S + INTERVAL_S
-        while (found := list(filter(_needs_restart, self.wait()))) and time.monotonic() < settled:
-            time.sleep(INTERVAL_S / 2)
-        if found:
+        if found := self._still(_needs_restart):
             self._report(f"Restarting {', '.join(status.name for status in found)}.")
             self.restart([status.id for status in found])
+            self._still(lambda status: bool(status.unseen_connections))
+
+    def _still(self, holds: Callable[[ContainerStatus], bool]) -> list[ContainerStatus]:
+        """A sidecar lists a connection for a moment after its end, so let it look again."""
+        settled = time.monotonic() + 2 * UNSEEN_SCAN_S + INTERVAL_S
+        while (found := list(filter(holds, self.wait()))) and time.monotonic() < settled:
+            time.sleep(INTERVAL_S / 2)
+        return found
 
     def wait(self) -> list[ContainerStatus]:
         """Wait until each running instance has a sidecar, or a reason for none."""
