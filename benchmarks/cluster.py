@@ -22,6 +22,7 @@ from tests.support.cluster import DEMO, Namespace, kubectl, traffic
 from tests.support.harness import eventually
 
 ROLLOUTS = 12
+REPLACEMENTS = 10
 KEEP_ALIVE_S = 20
 ROLLED = ("deployment/trading", "deployment/exchange")
 """They take POSTs on kept connections, which no client repeats."""
@@ -69,6 +70,16 @@ def rollouts(demo, label):
         set_pre_stop(demo, seconds)
         with locust(demo, f"{ROLLOUTS} rollouts {label}, preStop of {seconds} s"):
             roll_out(demo)
+
+
+def replace_launchers(demo):
+    """As an upgrade does. Each request opens a new connection."""
+    with traffic(demo.address_of("web"), "/market", users=4) as outcomes:
+        for _ in range(REPLACEMENTS):
+            kubectl("delete", "pods", "-n", demo.own, "--selector=meshsleuth.role=launcher")
+            eventually(lambda: len(demo.tables()) == len(demo.pods()))
+            demo.wait_for_sidecars()
+    print(f"{REPLACEMENTS} replacements of the launchers: {failed(outcomes)}")
 
 
 def starts_of(uid):
@@ -185,6 +196,7 @@ def main() -> None:
         # Apart, since its polling takes CPU from the stack.
         with locust(demo, "Meanwhile"), timing_coverage(demo):
             roll_out(demo, 5)
+        replace_launchers(demo)
         named_faults(demo)
         one_bad_pod(demo)
         print_memory(demo)
