@@ -194,6 +194,7 @@ def test_restart_replaces_only_the_client_of_an_older_connection(tmp_path):
             client.stdout.readline()
             said = stack.cli("attach", "--restart", "--pull-secret=hub").stdout
 
+        stack.settle()  # A pod that has ended is listed a moment longer.
         assert (before - names(), "nseen" in said) == ({web}, False)
         secrets = kubectl(
             "get", "pods", "-n", stack.own, "-o=jsonpath={..imagePullSecrets[*].name}"
