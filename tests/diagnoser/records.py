@@ -61,3 +61,7 @@ def assembled(trees, start_s=START_S, per_s=10):
 def diagnosed(trees, question, baseline=None):
     usual = None if baseline is None else tally_of(assembled(baseline))
     return diagnose_traces(Traces(assembled(trees), Counter()), usual, question)
+
+
+def culprits(ranking):
+    return [entry.service for entry in ranking.ranking if entry.role == "culprit"]

@@ -4,7 +4,7 @@ import pytest
 
 from meshsleuth.contracts.records import NEW_TARGET, ORPHAN
 from meshsleuth.diagnoser.ranking.evidence import Question
-from tests.diagnoser.records import START_S, diagnosed, tree
+from tests.diagnoser.records import START_S, culprits, diagnosed, tree
 
 BAD = {"phase": "exception", "status": 500, "reason": "status 500"}
 PRICE = ("$ object", "$.cents number", "$.currency string")
@@ -12,10 +12,6 @@ PRICE = ("$ object", "$.cents number", "$.currency string")
 
 def ranked(trees, baseline=None, **question):
     return diagnosed(trees, Question(**question), baseline)
-
-
-def culprits(ranking):
-    return [entry.service for entry in ranking.ranking if entry.role == "culprit"]
 
 
 def said(entry):

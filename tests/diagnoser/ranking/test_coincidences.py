@@ -4,13 +4,9 @@ import pytest
 
 from meshsleuth.contracts.records import CHECKED
 from tests.diagnoser.ranking.seconds import Second, ranked
-from tests.diagnoser.records import tree
+from tests.diagnoser.records import culprits, tree
 
 REJECTED = {"phase": "content", "reason": "the wallet is stored: does not hold", "flags": CHECKED}
-
-
-def culprits(ranking):
-    return [entry.service for entry in ranking.ranking if entry.role == "culprit"]
 
 
 def pay(session_bytes, rate_bytes=20, **verdict):

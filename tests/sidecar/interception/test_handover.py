@@ -3,13 +3,12 @@
 Both sides have only forty ports, so that the sidecar soon uses each port of the client's.
 """
 
-import socket
-import struct
 from contextlib import suppress
 from itertools import chain
 
 import pytest
 
+from meshsleuth.sidecar.proxy.sockets import reset_on_close
 from tests.support.harness import eventually
 from tests.support.namespaces import Network
 
@@ -17,7 +16,6 @@ pytestmark = pytest.mark.slow
 
 FIRST_PORT, PORTS = 40000, 40
 ANSWER = b"HTTP/1.1 204 No Content\r\n\r\n"
-RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 BOTH_VERSIONS = pytest.mark.parametrize("network", ["ipv4", "ipv6"], indirect=True)
 
 
@@ -110,7 +108,7 @@ def test_connections_made_between_two_sidecars_outlive_the_seconds_start(network
     getattr(network.mesh, way)("db")
     for client, served in carried:
         for end in (served, client):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+            reset_on_close(end)
             end.close()
     pairs = connections(network, PORTS // 2)
 
@@ -134,7 +132,7 @@ def test_a_connection_that_ended_between_two_sidecars_does_not_hide_the_next(net
     network.start_sidecars(sides=["db"])
     network.mesh.stop("db")
     for end in ends:
-        end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+        reset_on_close(end)
         end.close()
     network.start_sidecars(sides=["db"])
 
