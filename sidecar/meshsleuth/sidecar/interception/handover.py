@@ -1,11 +1,11 @@
 """Keep the connections that go past a sidecar whole, as its table comes and goes.
 
-The service sees a carried connection come from its client's address, with a port that we chose.
-The kernel remembers that for two minutes after the close. If the client itself then uses that port
-for a direct connection, the kernel *renumbers* it: NAT gives it another port. A busy client meets
-that in one connection of ten. But NAT works only while some table asks for it, and in a pod ours is
-the only one. So a renumbered connection breaks when our table goes, and an older connection breaks
-if our table comes and renumbers it.
+The service sees a carried connection come from its client's address, with a port that we chose. The
+kernel remembers that for two minutes after the close. If the client itself then uses that port for
+a direct connection, the kernel *renumbers* it: NAT gives it another port. The busier the client,
+the likelier that is. But NAT works only while some table asks for it, and in a pod ours is the only
+one. So a renumbered connection breaks when our table goes, and an older connection breaks if our
+table comes and renumbers it.
 
 A kernel with no netlink interface to its connection tracking leaves us nothing to do.
 """
