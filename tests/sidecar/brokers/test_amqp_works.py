@@ -98,6 +98,7 @@ def test_an_early_acknowledgement_starts_its_work(sidecar, port, pages, rabbitmq
     fill(rabbitmq, queue, *PAGES)
 
     def handle(channel, tag, page):
+        eventually(lambda: len(sidecar.monitor.works.by_tag) == 6 - tag, 20)
         channel.basic_ack(tag)
         eventually(lambda: len(sidecar.monitor.works.by_tag) == 5 - tag, 20)
         fetch(pages, page)

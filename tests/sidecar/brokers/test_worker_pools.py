@@ -15,6 +15,7 @@ from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.monitors import monitor_for
 
 TASKS, CALLS_EACH = 300, 3
+CELERY_TASK = Message("receipts", task="shop.send")
 
 
 def events_of_pool(processes, load, acks_late, pause_s=(0.01, 0.03), ack_s=0.0005, silent=()):
@@ -39,7 +40,7 @@ def events_of_pool(processes, load, acks_late, pause_s=(0.01, 0.03), ack_s=0.000
     return sorted(events + ticks)
 
 
-def share_linked_rightly(events):
+def share_linked_rightly(events, message=CELERY_TASK):
     now, works, calls, right = 0.0, {}, {}, 0
     monitor = monitor_for("app", Outbox("boot"), lambda: now)
     broker = Route(False, "broker", Address("broker", 5672))
@@ -47,7 +48,7 @@ def share_linked_rightly(events):
     for at_s, what, task, process in events:
         now = at_s
         if what == "delivered":
-            delivery = Delivered(Message("receipts", task="shop.send"), tag=task)
+            delivery = Delivered(message, tag=task)
             works[task] = monitor.begin_work(broker, Amqp, delivery, None)
         elif what == "acknowledged":
             messages.note(Acknowledged(task), None)
@@ -87,3 +88,20 @@ def test_a_task_with_no_call_does_not_shift_all_later_calls(processes, load):
     events = events_of_pool(processes, load, acks_late=True, silent=range(10, TASKS, 20))
 
     assert share_linked_rightly(events) >= 0.85
+
+
+@pytest.mark.parametrize("message", [Message("receipts"), CELERY_TASK], ids=["plain", "celery"])
+@pytest.mark.parametrize("process", [None, 1])
+@pytest.mark.parametrize("before_the_ack", range(2, 6))
+def test_a_delivery_that_crosses_the_first_ack_waits_its_turn(before_the_ack, process, message):
+    """A consumer may acknowledge its first message while the broker still sends the others.
+
+    With only one delivery before it, this looks just like a late ack of a work with no call.
+    """
+    steps = [("delivered", task) for task in range(5)]
+    for task in range(5):
+        steps.insert(len(steps) if task else before_the_ack, ("acknowledged", task))
+        steps += [("called", task), ("answered", task)] * 2
+    events = [(0.001 * n, what, task, process) for n, (what, task) in enumerate(steps)]
+
+    assert share_linked_rightly(events, message) == 1

@@ -238,16 +238,17 @@ class WorkTurns:
         first: dict[str, OpenCall] = {}
         for work in islice(self._waiting, _WAITING_CANDIDATES):
             state = self.open[work]
-            if state.tag is None:
-                may_call = True
-            elif started_at is not None:
-                may_call = work.started > started_at and not self._starts_with_ack(work)
-            else:
-                may_call = not (has_active and self._starts_with_ack(work))
-            if may_call and not state.is_held_back:
+            awaits_ack = state.tag is not None and self._starts_with_ack(work)
+            if not (state.is_held_back or (awaits_ack and (started or has_active))):
                 # Celery's pool takes its tasks in order, whatever their names.
                 first.setdefault("task" if _is_task(work) else work.operation, work)
-        return [*started, *first.values()]
+        # One that was already waiting at that acknowledgement is behind the acknowledged work,
+        # and so are all that came after it.
+        return started + [
+            work
+            for work in first.values()
+            if started_at is None or self.open[work].tag is None or work.started > started_at
+        ]
 
     def _starts_with_ack(self, work: OpenCall) -> bool:
         return self._late_acks.get(work.operation, 0) < 0
