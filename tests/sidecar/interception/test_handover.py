@@ -8,9 +8,9 @@ from itertools import chain
 
 import pytest
 
-from meshsleuth.sidecar.proxy.sockets import reset_on_close
 from tests.support.harness import eventually
 from tests.support.namespaces import Network
+from tests.support.servers import reset
 
 pytestmark = pytest.mark.slow
 
@@ -108,8 +108,7 @@ def test_connections_made_between_two_sidecars_outlive_the_seconds_start(network
     getattr(network.mesh, way)("db")
     for client, served in carried:
         for end in (served, client):
-            reset_on_close(end)
-            end.close()
+            reset(end)
     pairs = connections(network, PORTS // 2)
 
     network.start_sidecars(sides=["db"])
@@ -132,8 +131,7 @@ def test_a_connection_that_ended_between_two_sidecars_does_not_hide_the_next(net
     network.start_sidecars(sides=["db"])
     network.mesh.stop("db")
     for end in ends:
-        reset_on_close(end)
-        end.close()
+        reset(end)
     network.start_sidecars(sides=["db"])
 
     client, _ = network.exchange(network.host, network.server, FIRST_PORT)
