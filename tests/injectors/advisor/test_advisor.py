@@ -430,7 +430,42 @@ def test_a_plan_of_each_kind_is_valid_and_uses_every_injector_that_has_it(kind):
     prepared = planned(".", f"--kind={kind}")
 
     used = {fault.type for one in prepared.experiments for fault in one.faults}
-    assert used == {one.injector for one in RUNNABLE if kind in one.faults}
+    expected = {one.injector for one in RUNNABLE if kind in one.faults}
+    assert used == expected - {"kubernetes"}, "with a compose file, the stack is that file's"
+
+
+WORKLOADS = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: quotes}
+spec: {template: {spec: {containers: [{image: "shop/quotes:2"}]}}}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec: {template: {spec: {containers: [{image: "postgres:17"}]}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: migrate}
+"""
+DELETIONS = {"kubernetes delete_pod quotes", "kubernetes delete_pod db"}
+
+
+@pytest.mark.parametrize(
+    ("more", "other"),
+    [
+        pytest.param({}, "mesh abort quotes", id="our-sidecars"),
+        pytest.param({"istio.yaml": MANIFESTS}, "istio abort quotes.shop", id="another-mesh"),
+    ],
+)
+def test_a_plan_for_manifests_breaks_their_workloads(more, other):
+    write({"app.yaml": WORKLOADS, **more})
+
+    prepared = planned(".")
+
+    assert {experiment.name for experiment in prepared.experiments} == {*DELETIONS, other}
+    assert "--namespace" in Path("plan.yaml").read_text()
 
 
 def test_a_plan_loads_the_entry_point_and_breaks_what_is_behind_it():

@@ -75,7 +75,12 @@ class Campaign(_Entry):
 
     injector: str
     acts_on: Literal[
-        "http-service", "java-service", "container", "kubernetes-service", "ec2-instances"
+        "http-service",
+        "java-service",
+        "container",
+        "workload",
+        "kubernetes-service",
+        "ec2-instances",
     ]
     note: str | None = None
     """What the user must see to before a run. It heads the plan."""

@@ -73,6 +73,9 @@ class Findings:
     skipped: dict[tuple[Place, str], None] = field(default_factory=dict)
     host_patterns: set[str] = field(default_factory=set)
     services: list[Service] = field(default_factory=list)
+    """Those of compose files."""
+    workloads: list[Service] = field(default_factory=list)
+    """Those of Kubernetes manifests, each with the image of its first container."""
     kubernetes_services: list[KubernetesService] = field(default_factory=list)
     instances: list[Instances] = field(default_factory=list)
     provider_region: str | None = None

@@ -1,6 +1,6 @@
 """Kubernetes manifests: kinds, labels, and the containers of any workload."""
 
-from meshsleuth.injectors.advisor.findings import Findings, KubernetesService
+from meshsleuth.injectors.advisor.findings import Findings, KubernetesService, Service, image_name
 from meshsleuth.injectors.advisor.located_yaml import (
     Value,
     at,
@@ -11,6 +11,8 @@ from meshsleuth.injectors.advisor.located_yaml import (
     texts,
 )
 from meshsleuth.injectors.advisor.shell import read_command
+
+_WORKLOAD_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 def is_manifest(document: Value) -> bool:
@@ -26,7 +28,12 @@ def read_manifest(document: Value, findings: Findings) -> None:
             read_manifest(item, findings)
         return
     findings.add("kinds", f"{version.rpartition('/')[0] or 'core'}/{kind}", kind.place)
-    if (version, kind) == ("v1", "Service") and (name := text_at(document, "metadata", "name")):
+    name = text_at(document, "metadata", "name")
+    if name and kind in _WORKLOAD_KINDS:
+        containers = listed(at(document, "spec", "template", "spec", "containers"))
+        image = text_at(containers[0], "image") if containers else None
+        findings.workloads.append(Service(str(name), image_name(image or "")))
+    if name and (version, kind) == ("v1", "Service"):
         namespace = text_at(document, "metadata", "namespace") or "default"
         findings.kubernetes_services.append(KubernetesService(str(name), str(namespace)))
     # Custom resources keep their pod templates at any depth.

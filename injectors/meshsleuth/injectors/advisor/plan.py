@@ -15,7 +15,7 @@ from meshsleuth.common.errors import UserError
 from meshsleuth.contracts.naming.spelling import SERVICE_PATTERN
 from meshsleuth.injectors.advisor.advice import Advice
 from meshsleuth.injectors.advisor.catalogue import Campaign, Catalogue
-from meshsleuth.injectors.advisor.findings import Findings, Service
+from meshsleuth.injectors.advisor.findings import Service
 
 MAX_SUBJECTS = 10
 """Of one injector, to keep the campaign short."""
@@ -24,6 +24,9 @@ _DEFAULT_PORT = 8080
 _OPT_IN_TAGS = {"meshsleuth": "target"}
 _KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _REGION = re.compile(r"[a-z]{2}(-[a-z]+)+-\d")
+_OTHER_MESHES = frozenset({"istio", "linkerd"})
+"""Their pods get no sidecar of ours."""
+_NEEDS_A_NAMESPACE = "Name the workloads' namespace when you run it, with --namespace."
 _HEADER = (
     "A draft by 'meshsleuth advise'. Before you run it, check that the workload reaches your "
     "entry point, and that you are willing to break everything that the faults name."
@@ -39,10 +42,10 @@ def draft_plan(advice: Advice, catalogue: Catalogue, kind: str | None, folder: P
         names = ", ".join(name for name, entry in catalogue.injectors.items() if entry.campaign)
         raise UserError(
             f"--plan: campaigns can run none of the injectors that suit these files. They run "
-            f"{names}. Name a path with compose files, EC2 instances or Istio"
+            f"{names}. Name a path with compose files, manifests or EC2 instances"
             f"{', or another --kind' if kind else ''}."
         )
-    draft = _Draft(advice.findings, catalogue)
+    draft = _Draft(advice, catalogue)
     for campaign in runnable.values():
         if fault := campaign.faults.get(kind or next(iter(campaign.faults))):
             draft.add_experiments(campaign, fault)
@@ -50,7 +53,7 @@ def draft_plan(advice: Advice, catalogue: Catalogue, kind: str | None, folder: P
         raise UserError(
             f"--plan: the files name nothing for {', '.join(runnable)} to act on"
             f"{f' with a {kind} fault' if kind else ''}. "
-            "Name a path with compose services, Kubernetes Services or EC2 instances."
+            "Name a path with compose services, Kubernetes workloads or EC2 instances."
         )
     plan = {
         "version": 1,
@@ -78,14 +81,19 @@ def write_new(path: Path, content: str) -> None:
 
 
 class _Draft:
-    def __init__(self, findings: Findings, catalogue: Catalogue) -> None:
+    def __init__(self, advice: Advice, catalogue: Catalogue) -> None:
+        findings = advice.findings
         self.experiments: dict[str, Fields] = {}
         self.settings: dict[str, Fields] = {}
         self.notes = [_HEADER]
         self._findings = findings
-        self._services = [s for s in findings.services if re.fullmatch(SERVICE_PATTERN, s.name)]
+        self._services = _well_named(findings.services)
+        # A plan's stack is on one platform. Of the two, compose is the safer one to break.
+        self._workloads = [] if self._services else _well_named(findings.workloads)
+        self._has_other_mesh = not _OTHER_MESHES.isdisjoint(advice.targets)
         is_datastore = catalogue.targets["datastore"].is_shown_by
-        self._datastores = {s.name for s in self._services if is_datastore("images", s.image)}
+        everything = self._services + self._workloads
+        self._datastores = {s.name for s in everything if is_datastore("images", s.image)}
         is_java = catalogue.targets["java"].is_shown_by
         java = [s.name for s in self._services if is_java("images", s.image)]
         # The files do not say which Dockerfile belongs to which service.
@@ -98,6 +106,8 @@ class _Draft:
 
     def add_experiments(self, campaign: Campaign, fault: Fields) -> None:
         subjects = list(dict(self._subjects(campaign)).items())
+        if subjects and campaign.acts_on == "workload":
+            self.notes.append(_NEEDS_A_NAMESPACE)
         if subjects and campaign.note:
             self.notes.append(campaign.note)
         if len(subjects) > MAX_SUBJECTS:
@@ -135,11 +145,16 @@ class _Draft:
                 if _KUBERNETES_NAME.fullmatch(name) and _KUBERNETES_NAME.fullmatch(namespace):
                     yield f"{name}.{namespace}", {"service": name, "namespace": namespace}
         else:
-            left_out = self._datastores if campaign.acts_on == "http-service" else set()
-            names = [service.name for service in self._services if service.name not in left_out]
+            names = [service.name for service in self._parts_of_the_stack(campaign)]
             # No stack survives the loss of its entry point, so that would teach nothing.
             for name in [name for name in names if name != self._entry.name] or names:
                 yield name, {"service": name}
+
+    def _parts_of_the_stack(self, campaign: Campaign) -> list[Service]:
+        if campaign.acts_on == "http-service":
+            meshed = self._services + ([] if self._has_other_mesh else self._workloads)
+            return [service for service in meshed if service.name not in self._datastores]
+        return self._workloads if campaign.acts_on == "workload" else self._services
 
     def _instances(self) -> Iterator[tuple[str, Fields]]:
         for tags, written_region in self._findings.instances:
@@ -150,6 +165,10 @@ class _Draft:
             literal = {key: _literal(value) for key, value in chosen.items()}
             label = chosen.get("Name") or ",".join(f"{k}={v}" for k, v in chosen.items())
             yield f"{label[:60]} in {known or 'AWS'}", {"tags": literal, "region": known}
+
+
+def _well_named(services: list[Service]) -> list[Service]:
+    return [service for service in services if re.fullmatch(SERVICE_PATTERN, service.name)]
 
 
 def _literal(text: str) -> str:

@@ -5,11 +5,11 @@ injectors:
     description: Our sidecars fail, delay or spoil chosen HTTP and gRPC calls.
     url: docs/faults.md
     faults: [error, delay, hang, reset, bandwidth, corruption]
-    all: [compose]
+    any: [compose, kubernetes]
     campaign:
       injector: mesh
       acts_on: http-service
-      note: "mesh needs sidecars: start the stack with 'meshsleuth up'."
+      note: "mesh needs sidecars: add them with 'meshsleuth up' or 'meshsleuth attach'."
       faults:
         error: {kind: abort, status: 503}
         delay: {kind: delay, delay: 200ms}
@@ -31,6 +31,16 @@ injectors:
         partition: {kind: partition}
         cpu: {kind: cpu, cpus: 0.1}
         memory: {kind: memory, megabytes: 256}
+  meshsleuth kubernetes:
+    description: Our campaigns delete a workload's pods, or scale it.
+    url: docs/injectors.md
+    faults: [crash]
+    all: [kubernetes]
+    campaign:
+      injector: kubernetes
+      acts_on: workload
+      faults:
+        crash: {kind: delete_pod}
   meshsleuth Java agent:
     description: Our agent makes each Java method that the workload covers throw what it declares.
     url: docs/java.md
