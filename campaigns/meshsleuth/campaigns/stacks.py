@@ -69,6 +69,7 @@ class Health:
 
     def __init__(self, stack: Stack, urls: list[str]) -> None:
         self._diagnoser = stack.diagnoser
+        self._flags = stack.location.flags
         self._urls = urls
         self._usual: dict[str, tuple[int, int]] = {}
 
@@ -82,13 +83,14 @@ class Health:
         if self._diagnoser is None:
             return None
         if active := self._diagnoser.get("/api/v1/faults", Page[Fault]).items:
-            return f"A fault is active on {active[0].service}. Run `meshsleuth faults --clear`."
+            command = f"meshsleuth faults --clear{self._flags}"
+            return f"A fault is active on {active[0].service}. Run `{command}`."
         services = self._diagnoser.get("/api/v1/services", Services, window="1s").items
         now = {service.name: _capacity(service) for service in services}
         for name, (sidecars, listening) in self._usual.items():
             found = now.get(name, (0, 0))
             if found[0] < sidecars or found[1] < listening:
-                return f"{name} is not back to what it was. See `meshsleuth status`."
+                return f"{name} is not back to what it was. See `meshsleuth status{self._flags}`."
         self._usual = self._usual or now
         return None
 

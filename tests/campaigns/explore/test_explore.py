@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -7,6 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from meshsleuth.campaigns.explore.report import report_of
+from meshsleuth.campaigns.explore.results import Exploration
+from meshsleuth.campaigns.reports import FORMATS
 from tests.campaigns.explore.shop import MAX_WAIT, TIMEOUT_S, command_flag, locust_flags, open_shop
 from tests.support.chain import running_chain
 from tests.support.harness import MESHSLEUTH, TOKEN, eventually, fetch
@@ -125,6 +129,13 @@ def test_each_report_holds_the_findings(explored):
             "web tried 2 times and orders tried 4 times"
             in (folder / f"explore.{suffix}").read_text()
         )
+
+
+@pytest.mark.parametrize("name", ["html", "junit"])
+def test_a_reports_commands_name_the_stack(explored, name):
+    report = report_of(Exploration.model_validate(explored[1]), " --namespace shop")
+    endings = re.findall(r"meshsleuth show \w+([^<\n]*)", FORMATS[name].render(report))
+    assert set(endings) == {" --namespace shop"}
 
 
 def test_a_command_is_a_workload_and_only_new_findings_fail(chain, tmp_path):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -10,6 +11,9 @@ import psutil
 import pytest
 from aiohttp import web
 
+from meshsleuth.campaigns.gates.check_report import report_of
+from meshsleuth.campaigns.gates.check_verdict import CheckResult
+from meshsleuth.campaigns.reports import FORMATS
 from tests.support.chain import running_chain
 from tests.support.checked_commands import script
 from tests.support.harness import MESHSLEUTH, TOKEN, eventually, fetch, free_port, frozen, run_cli
@@ -66,6 +70,11 @@ def test_one_failure_in_the_first_moment_and_one_in_the_last_are_reported(stack,
     failed = ElementTree.parse(tmp_path / "check.xml").findall(".//testcase[failure]")
     assert "failures at quotes GET /quote" in [case.get("name") for case in failed]
     assert all("GET /last" in (tmp_path / f"check.{s}").read_text() for s in ("md", "html"))
+
+    report = report_of(CheckResult.model_validate(result), " --namespace shop")
+    for name in ("html", "junit"):
+        endings = re.findall(r"meshsleuth show \w+([^<\n]*)", FORMATS[name].render(report))
+        assert set(endings) == {" --namespace shop"}
 
 
 def test_failures_just_before_and_just_after_do_not_count(stack, tmp_path):

@@ -12,19 +12,19 @@ _NAME = "meshsleuth explore"
 _HEADINGS = ["caller", "call", "dependency", "time-out", "attempts", "findings"]
 
 
-def report_of(result: Exploration) -> Report:
+def report_of(result: Exploration, flags: str = "") -> Report:
     blocks: list[Block] = [
         Heading(1, f"{_NAME}: {result.status.replace('_', ' ')}"),
         result.summary,
         f"It ran from {result.started_at:%Y-%m-%d %H:%M:%S} UTC, for {result.duration_s:.0f} s.",
-        *(diagnosis_blocks(result.diagnosis) if result.diagnosis else ()),
-        *finding_blocks(result),
+        *(diagnosis_blocks(result.diagnosis, flags) if result.diagnosis else ()),
+        *finding_blocks(result, flags),
         *dependency_blocks(result),
     ]
-    return Report(_NAME, result.started_at, blocks, list(_cases(result)), result)
+    return Report(_NAME, result.started_at, blocks, list(_cases(result, flags)), result)
 
 
-def finding_blocks(result: Exploration, flags: str = "") -> Iterator[Block]:
+def finding_blocks(result: Exploration, flags: str) -> Iterator[Block]:
     """One mistake shows under each entry operation that makes the call, and is told once."""
     same: dict[tuple[str, str | None], list[tuple[Dependency, FindingDetail]]] = {}
     for row in result.dependencies:
@@ -39,7 +39,7 @@ def finding_blocks(result: Exploration, flags: str = "") -> Iterator[Block]:
         yield f"Under {', '.join(str(row.entry) for row, _ in found)}."
         if accepted is not None:
             yield f"Accepted. {accepted}"
-        yield _example(found[0][1]) + flags
+        yield _example(found[0][1], flags)
 
 
 def dependency_blocks(result: Exploration) -> Iterator[Block]:
@@ -86,11 +86,11 @@ def _remark(row: Dependency) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _example(detail: FindingDetail) -> str:
-    return f"Example: meshsleuth show {detail.examples[0]}"
+def _example(detail: FindingDetail, flags: str) -> str:
+    return f"Example: meshsleuth show {detail.examples[0]}{flags}"
 
 
-def _cases(result: Exploration) -> Iterator[Case]:
+def _cases(result: Exploration, flags: str) -> Iterator[Case]:
     """One for each row, under a name that stays the same from run to run."""
     yield Case(
         "the exploration is complete",
@@ -101,7 +101,7 @@ def _cases(result: Exploration) -> Iterator[Case]:
         result.duration_s,
     )
     for row in result.dependencies:
-        name, details = f"{row.entry}: {row.caller} -> {row.callee}", _details(row)
+        name, details = f"{row.entry}: {row.caller} -> {row.callee}", _details(row, flags)
         if new := [one for one in row.details if one.accepted is None]:
             yield Case(name, "failed", new[0].kind, new[0].text, details)
         elif row.details:
@@ -112,6 +112,6 @@ def _cases(result: Exploration) -> Iterator[Case]:
             yield Case(name, "passed", details=details)
 
 
-def _details(row: Dependency) -> Sequence[Block]:
-    lines = [line for detail in row.details for line in (detail.text, _example(detail))]
+def _details(row: Dependency, flags: str) -> Sequence[Block]:
+    lines = [line for detail in row.details for line in (detail.text, _example(detail, flags))]
     return [Table(_HEADINGS, [_cells(row)]), *filter(None, [_remark(row)]), *lines]

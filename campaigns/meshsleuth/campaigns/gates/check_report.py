@@ -10,8 +10,9 @@ from meshsleuth.campaigns.reports.report import Block, Case, Heading, Report
 _NAME = "meshsleuth check"
 
 
-def report_of(result: CheckResult) -> Report:
-    return Report(_NAME, result.start, list(_blocks(result)), list(_cases(result)), result)
+def report_of(result: CheckResult, flags: str = "") -> Report:
+    blocks, cases = list(_blocks(result, flags)), list(_cases(result, flags))
+    return Report(_NAME, result.start, blocks, cases, result)
 
 
 def notes_on(result: CheckResult) -> Iterator[str]:
@@ -25,17 +26,17 @@ def notes_on(result: CheckResult) -> Iterator[str]:
         yield f"Left out: {total_s:.1f} s, in which tests had injected {faults} on purpose."
 
 
-def _blocks(result: CheckResult) -> Iterator[Block]:
+def _blocks(result: CheckResult, flags: str) -> Iterator[Block]:
     yield Heading(1, f"{_NAME}: {result.status.replace('_', ' ')}")
     yield result.summary
     yield f"Command: {shlex.join(result.command.arguments)}"
     yield f"It ran from {result.start:%Y-%m-%d %H:%M:%S} UTC, for {_seconds(result):.1f} s."
     yield from notes_on(result)
     if result.diagnosis:
-        yield from diagnosis_blocks(result.diagnosis)
+        yield from diagnosis_blocks(result.diagnosis, flags)
 
 
-def _cases(result: CheckResult) -> Iterator[Case]:
+def _cases(result: CheckResult, flags: str) -> Iterator[Case]:
     problem, ranking = result.command.problem, result.diagnosis
     yield Case(
         "the command succeeds",
@@ -61,7 +62,7 @@ def _cases(result: CheckResult) -> Iterator[Case]:
             "skipped" if finding.accepted else "failed",
             finding.kind,
             finding.accepted or finding.why,
-            [finding.why, *evidence_lines(entry)],
+            [finding.why, *evidence_lines(entry, flags)],
         )
 
 

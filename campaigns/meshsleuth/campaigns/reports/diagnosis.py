@@ -6,7 +6,7 @@ from meshsleuth.campaigns.reports.report import Block, Heading, Table
 from meshsleuth.contracts.api.ranking import Entry, Ranking
 
 
-def diagnosis_blocks(ranking: Ranking) -> Iterator[Block]:
+def diagnosis_blocks(ranking: Ranking, flags: str) -> Iterator[Block]:
     yield Heading(2, "Diagnosis")
     yield ranking.summary
     if ranking.ranking:
@@ -23,14 +23,15 @@ def diagnosis_blocks(ranking: Ranking) -> Iterator[Block]:
         if entry.role == "culprit":
             yield Heading(3, f"{entry.rank}. {entry.service} {entry.operation or ''}".rstrip())
             yield entry.why
-            yield from evidence_lines(entry)
+            yield from evidence_lines(entry, flags)
 
 
-def evidence_lines(entry: Entry) -> Iterator[str]:
+def evidence_lines(entry: Entry, flags: str) -> Iterator[str]:
+    """`flags` are those by which a command finds the stack."""
     for fact in entry.evidence:
         count = f" ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
         yield f"{fact.kind.capitalize()}: {fact.text}{count}"
     if entry.doubt:
         yield f"Unsure: {entry.doubt}"
     if entry.examples:
-        yield f"Example: meshsleuth show {entry.examples[0]}"
+        yield f"Example: meshsleuth show {entry.examples[0]}{flags}"

@@ -58,7 +58,7 @@ def check(
     seen = observe(command, client, terminal.print_progress, keep_stdout_clear=as_json)
     findings = [finding for finding, _ in findings_in(seen.ranking)]
     result = judge(seen, reports.accepted_after(findings, accepted, accept), min_requests)
-    reports.write_reports(report_of(result), formats)
+    reports.write_reports(report_of(result, where.flags), formats)
     if as_json:
         terminal.print_model(result)
     else:

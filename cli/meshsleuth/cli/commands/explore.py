@@ -101,7 +101,7 @@ def explore(
     result = exploration.explore(settings, stack, terminal.print_progress)
     findings = (finding for finding, _ in verdicts.findings_in(result))
     verdicts.conclude(result, reports.accepted_after(findings, accepted, accept))
-    reports.write_reports(report_of(result), formats)
+    reports.write_reports(report_of(result, where.flags), formats)
     terminal.print_model(result) if as_json else _print(result, where.flags)
     raise typer.Exit(verdicts.EXIT_STATUSES[result.status])
 
