@@ -219,6 +219,43 @@ def test_a_request_that_was_waiting_is_looked_up_again_when_a_free_process_calls
     assert not service.monitor.owners.is_due(connection.route)
 
 
+@pytest.mark.parametrize(
+    "first_inode",
+    [pytest.param(None, id="handshake-not-over"), pytest.param(1, id="accept-not-over")],
+)
+def test_a_request_that_one_look_up_missed_is_looked_up_again(service, first_inode):
+    service.request(12)
+    missed, connection = service.request(), Connection(service, 11)
+    inode, by_inode = first_inode, {}
+
+    async def find(_):
+        return Owners(0, by_inode, processes=2)
+
+    service.monitor.owners.enable(lambda _: inode, find)
+    asyncio.run(service.monitor.owners.look_up(Connection(service, 12).route))
+    inode, by_inode = 1, {1: 11}
+
+    assert service.monitor.owners.is_due(connection.route)
+    asyncio.run(service.monitor.owners.look_up(connection.route))
+    assert connection.call() == (missed, "observed")
+
+
+def test_a_request_that_is_never_found_does_not_hold_up_every_call(service):
+    service.request()
+    route, look_ups = Connection(service, 11).route, 0
+
+    async def find(_):
+        return Owners(0, {}, processes=2)
+
+    service.monitor.owners.enable(lambda _: 1, find)
+    for _ in range(20):
+        if service.monitor.owners.is_due(route):
+            asyncio.run(service.monitor.owners.look_up(route))
+            look_ups += 1
+
+    assert look_ups == 3
+
+
 class Pool(Service):
     """Celery's pool, whose processes acknowledge a task as they start it."""
 

@@ -53,6 +53,8 @@ class Route:
     process: int | None = None
     """Which of our service's processes holds its end, if known. Zero until one has accepted it."""
     process_asked_at: float = -math.inf
+    process_misses: int = 0
+    """Look-ups that found no socket, or no process that holds it."""
 
 
 class Callee(NamedTuple):

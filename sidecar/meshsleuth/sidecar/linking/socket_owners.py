@@ -17,6 +17,8 @@ MAX_WAIT_S = 0.05
 _ANSWER_TIMEOUT_S = 2.0
 _ASK_AGAIN_S = 0.5
 """A new process may take this long to be listed."""
+_QUICK_TRIES = 3
+"""A look-up misses a connection in the middle of its handshake, or of `accept`."""
 _REST_S = 5.0
 _USELESS_ANSWERS = 20
 _MAX_PER_SECOND = 1000
@@ -52,13 +54,14 @@ class SocketOwners:
         if route.process is None and route.process_asked_at > asked_before:
             return []
         inbound = [request.route for request in self._linker.requests()]
-        unknown = [
-            r for r in (route, *inbound) if r.process is None and r.process_asked_at < asked_before
+        # If so, this process may just have accepted one of those that were waiting.
+        holds_none = route.process is None or all(one.process != route.process for one in inbound)
+        return [
+            one
+            for one in (route, *inbound)
+            if (one.process is None and one.process_asked_at < asked_before)
+            or (holds_none and one.inbound and _may_be_waiting(one))
         ]
-        if route.process is None or all(other.process != route.process for other in inbound):
-            # This process may just have accepted one of those that were waiting.
-            unknown += [other for other in inbound if other.process == 0]
-        return unknown
 
     async def look_up(self, route: Route) -> None:
         now, sockets = self._clock(), []
@@ -69,6 +72,7 @@ class SocketOwners:
                 inode = self._inode_of(one)
                 # Zero until the answer comes, so that another process's call asks for itself.
                 one.process = 0 if inode is not None and one.inbound else None
+                one.process_misses += inode is None
                 sockets += [(one, inode)] if inode else []
         if sockets:
             question = asyncio.create_task(self._ask(route, sockets))
@@ -84,6 +88,7 @@ class SocketOwners:
                 owners = await self._find([inode for _, inode in sockets])
         for one, inode in sockets:
             one.process = one.process or (owners.by_inode.get(inode) if owners else None)
+            one.process_misses += one.process is None
         with suppress(OSError):
             self._forget_closed(route)
         self._weigh(route, owners)
@@ -110,3 +115,7 @@ class SocketOwners:
         if owners is None or owners.processes == 1 or self._useless >= _USELESS_ANSWERS:
             self._linker.lookups_rest_until = self._clock() + _REST_S
             self._useless = _USELESS_ANSWERS // 2
+
+
+def _may_be_waiting(route: Route) -> bool:
+    return route.process == 0 or (route.process is None and route.process_misses < _QUICK_TRIES)
