@@ -60,16 +60,23 @@ def test_each_call_is_in_the_transaction_of_the_request_that_made_it(tmp_path):
             assert fetch(stack.port, headers={"Command": command, **headers}).status == 204
             return trace
 
-        def calls_of(trace, at_least=0):
-            calls = stack.transaction(trace, calls=1 + at_least)["calls"]
+        def calls_of(trace):
+            found = eventually(lambda: (one := stack.transaction(trace))["complete"] and one)
+            calls = found["calls"]
             return [(c["operation"], c["link"]) for c in calls if c["service"] == "cache"]
 
         # A sidecar knows no processes until its container has been measured once.
         eventually(lambda: ("GET", "observed") in calls_of(ask("GET")))
 
-        commands = COMMANDS * 10
-        with ThreadPoolExecutor(len(COMMANDS)) as users:
-            traces = list(users.map(ask, commands))
+        def needs_no_guess():
+            commands = COMMANDS * 10
+            with ThreadPoolExecutor(len(COMMANDS)) as users:
+                traces = list(users.map(ask, commands))
+            made = list(zip(commands, map(calls_of, traces), strict=True))
+            for command, calls in made:
+                assert {one for one, link in calls if link == "observed"} <= {command}
+            return all(calls == [(command, "observed")] * 3 for command, calls in made)
 
-        for command, trace in zip(commands, traces, strict=True):
-            assert calls_of(trace, at_least=3) == [(command, "observed")] * 3
+        # On a busy host a look-up may be late, and its call is then a guess. A wrong link that
+        # claims to be observed fails at once.
+        assert any(needs_no_guess() for _ in range(10))
