@@ -1,9 +1,11 @@
-import secrets
+from itertools import product
 
 import pytest
 
 from tests.sidecar.brokers.consumers import ConsumerSidecar
 from tests.support import brokers
+
+_SYLLABLES = product(*["bdklmnrst", "aeio"] * 3)
 
 
 @pytest.fixture(scope="package")
@@ -33,4 +35,4 @@ def sidecar():
 @pytest.fixture
 def queue():
     """A name that no other test has used, and that does not look like an id."""
-    return "orders_" + "".join(secrets.choice("bdklmnrst") + secrets.choice("aeio") for _ in "123")
+    return "orders_" + "".join(next(_SYLLABLES))
