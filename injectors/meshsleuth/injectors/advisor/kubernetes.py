@@ -11,8 +11,7 @@ from meshsleuth.injectors.advisor.located_yaml import (
     texts,
 )
 from meshsleuth.injectors.advisor.shell import read_command
-
-_WORKLOAD_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+from meshsleuth.kubernetes.api.kinds import WORKLOAD_KINDS
 
 
 def is_manifest(document: Value) -> bool:
@@ -29,7 +28,7 @@ def read_manifest(document: Value, findings: Findings) -> None:
         return
     findings.add("kinds", f"{version.rpartition('/')[0] or 'core'}/{kind}", kind.place)
     name = text_at(document, "metadata", "name")
-    if name and kind in _WORKLOAD_KINDS:
+    if name and kind in WORKLOAD_KINDS:
         containers = listed(at(document, "spec", "template", "spec", "containers"))
         image = text_at(containers[0], "image") if containers else None
         findings.workloads.append(Service(str(name), image_name(image or "")))

@@ -8,7 +8,7 @@ import base64
 import builtins
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Final, Self
+from typing import Any, Self
 from urllib.parse import quote
 
 import msgspec
@@ -18,29 +18,9 @@ from kubernetes.stream.ws_client import portforward_call
 from urllib3.exceptions import HTTPError
 
 from meshsleuth.common.errors import UserError, root_cause
+from meshsleuth.kubernetes.api.kinds import KINDS
 
 type Object = dict[str, Any]
-
-KINDS: Final = {
-    "ConfigMap": ("v1", "configmaps"),
-    "DaemonSet": ("apps/v1", "daemonsets"),
-    "Deployment": ("apps/v1", "deployments"),
-    "EndpointSlice": ("discovery.k8s.io/v1", "endpointslices"),
-    "Event": ("v1", "events"),
-    "Namespace": ("v1", "namespaces"),
-    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
-    "PersistentVolumeClaim": ("v1", "persistentvolumeclaims"),
-    "Pod": ("v1", "pods"),
-    "Role": ("rbac.authorization.k8s.io/v1", "roles"),
-    "RoleBinding": ("rbac.authorization.k8s.io/v1", "rolebindings"),
-    "Secret": ("v1", "secrets"),
-    "SelfSubjectAccessReview": ("authorization.k8s.io/v1", "selfsubjectaccessreviews"),
-    "Service": ("v1", "services"),
-    "ServiceAccount": ("v1", "serviceaccounts"),
-    "StatefulSet": ("apps/v1", "statefulsets"),
-    "StorageClass": ("storage.k8s.io/v1", "storageclasses"),
-}
-"""The API version and the resource of each kind that we use."""
 
 _CONNECT_TIMEOUT_S, _TIMEOUT_S = 10, 60
 _KEPT_CONNECTIONS = 256

@@ -3,12 +3,11 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import Final
 
 from meshsleuth.kubernetes.api import pods
 from meshsleuth.kubernetes.api.cluster import Cluster, Object, path_of
+from meshsleuth.kubernetes.api.kinds import WORKLOAD_KINDS
 
-WORKLOAD_KINDS: Final = ("Deployment", "StatefulSet", "DaemonSet")
 _POLL_S = 0.25
 
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from meshsleuth.common.errors import UserError
-from meshsleuth.kubernetes.api.cluster import KINDS, Cluster, Object, group_of, path_of
+from meshsleuth.kubernetes.api.cluster import Cluster, Object, group_of, path_of
+from meshsleuth.kubernetes.api.kinds import KINDS
 
 _REVIEW = "SelfSubjectAccessReview"
 

@@ -12,8 +12,8 @@ from meshsleuth.contracts.fleet.roster_changes import WHOLE, part_names, publish
 from meshsleuth.kubernetes import names
 from meshsleuth.kubernetes.api import pods
 from meshsleuth.kubernetes.api.cluster import Cluster, Object
+from meshsleuth.kubernetes.api.kinds import WORKLOAD_KINDS
 from meshsleuth.kubernetes.api.watch import Watch
-from meshsleuth.kubernetes.api.workloads import WORKLOAD_KINDS
 from meshsleuth.kubernetes.controller.history import NamespaceHistory
 from meshsleuth.kubernetes.controller.services import service_networks, virtual_services
 from meshsleuth.platforms.assignment import Assignment

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from meshsleuth.contracts.api.client import DEFAULT_PORT
 from meshsleuth.kubernetes import names
-from meshsleuth.kubernetes.api.cluster import KINDS, Object, group_of, new_object
-from meshsleuth.kubernetes.api.workloads import WORKLOAD_KINDS
+from meshsleuth.kubernetes.api.cluster import Object, group_of, new_object
+from meshsleuth.kubernetes.api.kinds import KINDS, WORKLOAD_KINDS
 from meshsleuth.kubernetes.objects import pod_templates
 from meshsleuth.kubernetes.objects.values import REDIS_PORT, Condition, Values
 
