@@ -26,7 +26,6 @@ _KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _REGION = re.compile(r"[a-z]{2}(-[a-z]+)+-\d")
 _OTHER_MESHES = frozenset({"istio", "linkerd"})
 """Their pods get no sidecar of ours."""
-_NEEDS_A_NAMESPACE = "Name the workloads' namespace when you run it, with --namespace."
 _HEADER = (
     "A draft by 'meshsleuth advise'. Before you run it, check that the workload reaches your "
     "entry point, and that you are willing to break everything that the faults name."
@@ -106,8 +105,6 @@ class _Draft:
 
     def add_experiments(self, campaign: Campaign, fault: Fields) -> None:
         subjects = list(dict(self._subjects(campaign)).items())
-        if subjects and campaign.acts_on == "workload":
-            self.notes.append(_NEEDS_A_NAMESPACE)
         if subjects and campaign.note:
             self.notes.append(campaign.note)
         if len(subjects) > MAX_SUBJECTS:
