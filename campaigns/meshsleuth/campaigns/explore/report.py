@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from meshsleuth.campaigns.explore.results import Dependency, Exploration, FindingDetail
-from meshsleuth.campaigns.reports.diagnosis import diagnosis_blocks
+from meshsleuth.campaigns.reports.diagnosis import diagnosis_blocks, example_line
 from meshsleuth.campaigns.reports.report import Block, Case, Heading, Report, Table
 from meshsleuth.common.wording import counted
 
@@ -12,7 +12,7 @@ _NAME = "meshsleuth explore"
 _HEADINGS = ["caller", "call", "dependency", "time-out", "attempts", "findings"]
 
 
-def report_of(result: Exploration, flags: str = "") -> Report:
+def report_of(result: Exploration, flags: str) -> Report:
     blocks: list[Block] = [
         Heading(1, f"{_NAME}: {result.status.replace('_', ' ')}"),
         result.summary,
@@ -39,7 +39,7 @@ def finding_blocks(result: Exploration, flags: str) -> Iterator[Block]:
         yield f"Under {', '.join(str(row.entry) for row, _ in found)}."
         if accepted is not None:
             yield f"Accepted. {accepted}"
-        yield _example(found[0][1], flags)
+        yield example_line(found[0][1].examples[0], flags)
 
 
 def dependency_blocks(result: Exploration) -> Iterator[Block]:
@@ -86,10 +86,6 @@ def _remark(row: Dependency) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _example(detail: FindingDetail, flags: str) -> str:
-    return f"Example: meshsleuth show {detail.examples[0]}{flags}"
-
-
 def _cases(result: Exploration, flags: str) -> Iterator[Case]:
     """One for each row, under a name that stays the same from run to run."""
     yield Case(
@@ -113,5 +109,9 @@ def _cases(result: Exploration, flags: str) -> Iterator[Case]:
 
 
 def _details(row: Dependency, flags: str) -> Sequence[Block]:
-    lines = [line for detail in row.details for line in (detail.text, _example(detail, flags))]
+    lines = [
+        line
+        for detail in row.details
+        for line in (detail.text, example_line(detail.examples[0], flags))
+    ]
     return [Table(_HEADINGS, [_cells(row)]), *filter(None, [_remark(row)]), *lines]

@@ -10,7 +10,7 @@ from meshsleuth.campaigns.reports.report import Block, Case, Heading, Report
 _NAME = "meshsleuth check"
 
 
-def report_of(result: CheckResult, flags: str = "") -> Report:
+def report_of(result: CheckResult, flags: str) -> Report:
     blocks, cases = list(_blocks(result, flags)), list(_cases(result, flags))
     return Report(_NAME, result.start, blocks, cases, result)
 

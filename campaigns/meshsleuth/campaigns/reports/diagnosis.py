@@ -27,11 +27,15 @@ def diagnosis_blocks(ranking: Ranking, flags: str) -> Iterator[Block]:
 
 
 def evidence_lines(entry: Entry, flags: str) -> Iterator[str]:
-    """`flags` are those by which a command finds the stack."""
     for fact in entry.evidence:
         count = f" ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
         yield f"{fact.kind.capitalize()}: {fact.text}{count}"
     if entry.doubt:
         yield f"Unsure: {entry.doubt}"
     if entry.examples:
-        yield f"Example: meshsleuth show {entry.examples[0]}{flags}"
+        yield example_line(entry.examples[0], flags)
+
+
+def example_line(transaction: str, flags: str) -> str:
+    """`flags` are those by which a command finds the stack."""
+    return f"Example: meshsleuth show {transaction}{flags}"
