@@ -175,6 +175,7 @@ def test_a_consumer_that_dies_fails_only_the_work_at_hand(sidecar, port, pages, 
     fill(rabbitmq, queue, *PAGES)
     channel = connect(port).channel()
     next(channel.consume(queue))
+    eventually(lambda: len(sidecar.monitor.works.open) == len(PAGES))
     fetch(pages, "/red")
 
     channel.connection._impl._transport._sock.shutdown(socket.SHUT_RDWR)
