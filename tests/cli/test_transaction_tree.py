@@ -3,8 +3,8 @@
 import pytest
 
 from meshsleuth.cli.output import terminal
-from meshsleuth.cli.output.call_folding import folded
 from meshsleuth.cli.output.transaction import print_transaction
+from meshsleuth.contracts.api.call_folding import folded
 from meshsleuth.diagnoser.api.routes.transactions import _view
 from meshsleuth.diagnoser.storage.renames import Renames
 from meshsleuth.diagnoser.transactions.assembly import Transaction

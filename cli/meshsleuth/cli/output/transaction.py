@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from meshsleuth.cli.output import terminal
-from meshsleuth.cli.output.call_folding import folded
 from meshsleuth.common.wording import counted
+from meshsleuth.contracts.api.call_folding import folded
 
 if TYPE_CHECKING:
     from rich.text import Text
