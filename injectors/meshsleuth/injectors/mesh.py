@@ -74,7 +74,10 @@ class Mesh(Injector):
     target_types = ("service",)
 
     def find_targets(self, fault: MeshFault) -> list[str]:
-        services = self.stack.need_diagnoser().get("/api/v1/services", Services, window="1h").items
+        client = self.stack.need_diagnoser()
+        # One that cannot select by label cannot withdraw one either, and `undo` would fail.
+        client.require_parameters("/api/v1/faults", label="none")
+        services = client.get("/api/v1/services", Services, window="1h").items
         known = [service.name for service in services]
         for name in filter(None, (fault.service, fault.caller)):
             if name not in known:
@@ -82,7 +85,7 @@ class Mesh(Injector):
                     f"No sidecar has seen {name!r}. Known: {', '.join(known) or 'none'}."
                 )
         if fault.point:
-            self.stack.need_diagnoser().get("/api/v1/points", service=fault.service, reached=True)
+            client.get("/api/v1/points", service=fault.service, reached=True)
         return [fault.service]
 
     def apply(self, fault: MeshFault, injection: Injection) -> None:
@@ -90,8 +93,8 @@ class Mesh(Injector):
         self.stack.need_diagnoser().post("/api/v1/faults", spec)
 
     def undo(self, fault: MeshFault, injection: Injection) -> Effect:
-        client = self.stack.need_diagnoser()
-        listed = client.get("/api/v1/faults", Page[InjectedFault], state="all").items
-        ours = [one.id for one in listed if one.label == injection.id]
-        hits = sum(client.delete(f"/api/v1/faults/{one}", InjectedFault).matched for one in ours)
+        # By its label, which also bars a start that a killed runner has left on its way.
+        path = f"/api/v1/fault-groups/{injection.id}"
+        ended = self.stack.need_diagnoser().delete(path, Page[InjectedFault]).items
+        hits = sum(one.matched for one in ended)
         return Effect(hits > 0, f"the sidecars counted {hits:,} calls", hits)

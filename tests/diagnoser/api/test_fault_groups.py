@@ -1,9 +1,13 @@
 """Groups of faults, which last only while their owner renews them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from redis import Redis
 
 from meshsleuth.contracts.api.fault_groups import MAX_ACTIVE
-from tests.support.harness import eventually, fetch
+from meshsleuth.contracts.redis import keys
+from tests.support.harness import eventually, fetch, frozen
 
 
 def abort(path):
@@ -115,3 +119,53 @@ def test_a_bad_group_changes_nothing(chain, group, message):
 
     assert (refusal.status, statuses(chain, "/a", "/b")) == (422, [503, 200])
     assert message in refusal.json["detail"]
+
+
+def withdraw(mesh, label):
+    return mesh.api(f"/api/v1/fault-groups/{label}", "DELETE").json["items"]
+
+
+def test_a_withdrawn_label_ends_its_faults_and_bars_every_later_start(chain):
+    chain.mesh.inject(**abort("/other"), label="other")
+    fault = chain.mesh.inject(**abort("/a"), label="gone")
+    assert statuses(chain, "/a") == [503]
+    assert [one["id"] for one in chain.mesh.get("faults?label=gone")["items"]] == [fault["id"]]
+
+    for _ in range(2):
+        (ended,) = withdraw(chain.mesh, "gone")
+        assert (ended["state"], ended["matched"]) == ("cleared", 1)
+
+    refusals = [
+        chain.mesh.api("/api/v1/faults", "POST", abort("/a") | {"label": "gone"}),
+        chain.mesh.api(f"/api/v1/faults/{fault['id']}", "PATCH", {"remaining_s": 60}),
+        try_put(chain, "gone", keep=[fault["id"]], add=[abort("/b")]),
+    ]
+    assert [refusal.status for refusal in refusals] == [409, 409, 409]
+    assert "Use another label" in refusals[0].json["detail"]
+    assert statuses(chain, "/a", "/b", "/other") == [200, 200, 503]
+
+
+def test_a_fault_that_is_withdrawn_while_it_awaits_confirmation_stays_ended(chain):
+    with ThreadPoolExecutor() as pool:
+        with frozen(chain.mesh.processes["quotes"].pid):
+            start = pool.submit(chain.mesh.inject, **abort("/a"), label="early")
+            eventually(lambda: chain.mesh.get("faults?label=early")["items"])
+            pool.submit(withdraw, chain.mesh, "early")
+            eventually(lambda: not chain.mesh.get("faults?label=early")["items"])
+
+        assert start.result()["state"] == "cleared"
+    assert statuses(chain, "/a") == [200]
+
+
+def test_a_label_is_withdrawn_even_while_redis_takes_no_writes(chain):
+    chain.mesh.inject(**abort("/a"), label="full")
+    with Redis(port=chain.mesh.redis_port, host="127.0.0.1") as redis:
+        redis.config_set("min-replicas-to-write", 1)
+        try:
+            assert [one["state"] for one in withdraw(chain.mesh, "full")] == ["cleared"]
+        finally:
+            redis.config_set("min-replicas-to-write", 0)
+
+        eventually(lambda: try_put(chain, "full", add=[abort("/a")]).status != 503)
+        assert statuses(chain, "/a") == [200]
+        eventually(lambda: redis.ttl(keys.withdrawn("full")) > 0)

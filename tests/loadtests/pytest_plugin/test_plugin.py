@@ -16,6 +16,7 @@ from meshsleuth.loadtests.pytest_plugin import pytest_meshsleuth
 from tests.support.chain import running_chain
 from tests.support.checked_commands import source
 from tests.support.harness import TOKEN, eventually, free_port, run_cli
+from tests.support.late_requests import HoldingProxy
 
 # Our other plug-ins take seconds to load.
 PYTEST = [sys.executable, "-m", "pytest", "--junitxml=tests.xml", "-p", "no:cacheprovider"]
@@ -141,6 +142,20 @@ def test_with_no_diagnoser_only_the_fixture_fails(stack, tmp_path):
     assert failures["test_good"] is None
     assert "assert 1 == 2" in failures["test_bad"]
     assert failures["test_fault"].startswith(f"meshsleuth: No diagnoser answers at {closed}")
+
+
+def test_a_start_that_got_no_answer_cannot_take_effect_later(stack, monkeypatch):
+    with HoldingProxy(stack.mesh.api_port, "POST", "/api/v1/faults") as proxy:
+        monkeypatch.setenv("MESHSLEUTH_URL", proxy.url)
+        monkeypatch.setenv("MESHSLEUTH_TOKEN", TOKEN)
+        spec = {"kind": "abort", "service": "quotes"}
+        fault = pytest_meshsleuth.Fault(pytest_meshsleuth.Diagnoser(), spec)
+        proxy.hang_up.set()
+        with pytest.raises(pytest_meshsleuth.DiagnoserError):
+            fault.begin()
+        fault.end()
+
+        assert (proxy.release().status, active_faults(stack)) == (409, [])
 
 
 def test_the_stored_token_is_for_loopback_only(monkeypatch, tmp_path):

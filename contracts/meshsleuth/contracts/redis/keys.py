@@ -68,6 +68,11 @@ def matched(fault_id: str) -> str:
     return f"{_CONTROL}:matched:{fault_id}"
 
 
+def withdrawn(label: str) -> str:
+    """Name the key that, while it exists, keeps faults with this label from starting."""
+    return f"{_CONTROL}:withdrawn:{label}"
+
+
 def publication(fingerprint: bytes) -> str:
     """Name the key that says, for some seconds, which call has published a message."""
     return f"meshsleuth:publication:{fingerprint.hex()}"

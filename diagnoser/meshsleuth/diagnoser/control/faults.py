@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -31,6 +31,18 @@ _CATCH_UP_S = 0.5
 _HITS_ARRIVE_S = 10 * HIT_REPORT_PAUSE_S
 """With room for a sidecar that is short of CPU."""
 _RETRY_S = 1.0
+WITHDRAWN_S = 3600
+"""Far longer than TCP or a proxy keeps trying to deliver the request of a dead client."""
+
+# In one step, so that a withdrawal of their label either bars the faults or finds them whole.
+_START_LUA = """
+if KEYS[3] and redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
+for at = 1, #ARGV, 3 do
+  redis.call('HSET', KEYS[1], ARGV[at], ARGV[at + 1])
+  redis.call('HSET', KEYS[2], ARGV[at], ARGV[at + 2])
+end
+return 1
+"""
 
 # Only a rule that is still there: it may have been cleared while it awaited confirmation.
 _EXTEND_LUA = f"""{store.BUMP_LUA}
@@ -49,11 +61,20 @@ class UnconfirmedError(UserError):
         )
 
 
+class WithdrawnError(UserError):
+    def __init__(self, label: str) -> None:
+        super().__init__(
+            f"The label {label!r} was withdrawn in the last hour, so no fault starts with it. "
+            "Use another label."
+        )
+
+
 class FaultControl:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._unstored: dict[str, Fault] = {}
         """Cleared faults whose end Redis has refused to store so far."""
+        self._unstored_withdrawals: set[str] = set()
         self._storing: asyncio.Task[None] | None = None
 
     async def create(self, spec: FaultSpec, warning: str | None, *, dry_run: bool) -> Fault:
@@ -66,8 +87,7 @@ class FaultControl:
         fault, rule = _begin(spec, fault_id, warning, await store.now_s(self._redis))
         if dry_run:
             return fault
-        await self._redis.hset(keys.FAULTS, fault_id, fault.model_dump_json())
-        await self._redis.hset(keys.RULES, fault_id, rule)
+        await self._start(spec.label, {fault_id: (fault, rule)})
         if missing := await self._announce(concerned, CONFIRM_S):
             await self._redis.hdel(keys.RULES, fault_id)
             await self._redis.hdel(keys.FAULTS, fault_id)
@@ -78,8 +98,32 @@ class FaultControl:
         version = await self._redis.eval(
             _EXTEND_LUA, len(names), *names, fault_id, rule, fault.model_dump_json()
         )
+        if not version:
+            return await self.read(fault_id) or fault
         await await_version(self._redis, int(version), concerned, _CATCH_UP_S)
         return fault
+
+    async def _start(self, label: str | None, faults: Mapping[str, tuple[Fault, bytes]]) -> None:
+        names = [keys.FAULTS, keys.RULES, *([keys.withdrawn(label)] if label else [])]
+        values = list[str | bytes]()
+        for fault_id, (fault, rule) in faults.items():
+            values += (fault_id, fault.model_dump_json(), rule)
+        is_barred = label in self._unstored_withdrawals
+        if is_barred or not await self._redis.eval(_START_LUA, len(names), *names, *values):
+            raise WithdrawnError(str(label))
+
+    async def withdraw(self, label: str) -> list[Fault]:
+        """Clear the faults with this label, and bar those whose start is still on its way."""
+        try:
+            await self._redis.set(keys.withdrawn(label), "", ex=WITHDRAWN_S)
+        except ResponseError:
+            self._unstored_withdrawals.add(label)
+            self._keep_storing()
+        faults = [fault for fault in await self.read_all() if fault.label == label]
+        if not faults:
+            return []
+        await asyncio.sleep(_HITS_ARRIVE_S)
+        return await self.clear(faults)
 
     async def replace_group(self, label: str, group: FaultGroup) -> list[Fault]:
         """Return the kept faults, then the added ones. The others of the label leave no history."""
@@ -100,11 +144,8 @@ class FaultControl:
                 while (fault_id := _new_id()) in added:
                     pass
                 added[fault_id] = _begin(spec, fault_id, _why_idle(spec, fleet), now_s)
-            pipeline = self._redis.pipeline(transaction=False)
-            for fault_id, (fault, rule) in added.items():
-                pipeline.hset(keys.FAULTS, fault_id, fault.model_dump_json())
-                pipeline.hset(keys.RULES, fault_id, rule)
-            await pipeline.execute()
+            if added:
+                await self._start(label, added)
         finally:
             missing = await self._announce_to_all(fleet)
         if missing and added:
@@ -155,8 +196,7 @@ class FaultControl:
             for fault in faults:
                 await self._redis.publish(keys.CLEARED, fault.id)
                 self._unstored[fault.id] = fault
-            if self._storing is None or self._storing.done():
-                self._storing = asyncio.create_task(self._store_ends_later())
+            self._keep_storing()
         return await self._with_progress([fault.model_dump_json() for fault in faults])
 
     async def _store_ends(self, faults: Sequence[Fault]) -> None:
@@ -165,9 +205,14 @@ class FaultControl:
             await self._redis.hset(keys.FAULTS, fault.id, fault.model_dump_json())
         await self._announce_to_all(await read_fleet(self._redis))
 
+    def _keep_storing(self) -> None:
+        if self._storing is None or self._storing.done():
+            self._storing = asyncio.create_task(self._store_ends_later())
+
     async def _store_ends_later(self) -> None:
-        while faults := list(self._unstored.values()):
+        while self._unstored or self._unstored_withdrawals:
             await asyncio.sleep(_RETRY_S)
+            faults = list(self._unstored.values())
             with suppress(*store.STORE_ERRORS):
                 for fault in faults:
                     # Again, for a sidecar that was not listening.
@@ -175,6 +220,9 @@ class FaultControl:
                 await self._store_ends(faults)
                 for fault in faults:
                     del self._unstored[fault.id]
+                for label in list(self._unstored_withdrawals):
+                    await self._redis.set(keys.withdrawn(label), "", ex=WITHDRAWN_S)
+                    self._unstored_withdrawals.remove(label)
 
     async def _with_progress(self, stored: Sequence[str | bytes]) -> list[Fault]:
         faults = [Fault.model_validate_json(text) for text in stored]

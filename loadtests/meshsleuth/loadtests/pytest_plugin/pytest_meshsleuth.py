@@ -26,7 +26,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import IO, Any
 from urllib.error import HTTPError
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -132,11 +132,10 @@ class Fault:
     def end(self) -> None:
         self._is_over.set()
         if not self.id:
-            # It may be in force all the same, if we only missed the reply.
+            # We may only have missed the reply, or the request may still be on its way.
+            path = f"/api/v1/fault-groups/{quote(self._spec['label'])}"
             with suppress(DiagnoserError):
-                listed = self._diagnoser.ask("GET", "/api/v1/faults", timeout_s=2)["items"]
-                self.id = next((f["id"] for f in listed if f["label"] == self._spec["label"]), "")
-        if not self.id:
+                self._diagnoser.ask("DELETE", path, timeout_s=2)
             return
         if self._spec.get("max_count") and self._ask("GET")["state"] == "spent":
             # A spent fault ends at its last hit, so only its lease can show the block's end.

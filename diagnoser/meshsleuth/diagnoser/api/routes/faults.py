@@ -14,11 +14,12 @@ from meshsleuth.contracts.redis import store
 from meshsleuth.diagnoser.api.lookups import find_fault
 from meshsleuth.diagnoser.api.state import FAULT_CONTROL, REDIS
 from meshsleuth.diagnoser.control.fault_checks import check_fault
-from meshsleuth.diagnoser.control.faults import UnconfirmedError
+from meshsleuth.diagnoser.control.faults import UnconfirmedError, WithdrawnError
 
 
 class FaultsQuery(Input):
     state: Literal["active", "all"] = "active"
+    label: str | None = Field(None, description="Only those with this label.")
 
 
 class InjectionQuery(Input):
@@ -28,6 +29,7 @@ class InjectionQuery(Input):
 async def get_faults(request: web.Request, query: FaultsQuery) -> Page[Fault]:
     """List faults, newest first."""
     faults = await request.app[FAULT_CONTROL].read_all()
+    faults = [fault for fault in faults if query.label in (None, fault.label)]
     return Page[Fault](items=[fault for fault in faults if query.state in ("all", fault.state)])
 
 
@@ -40,6 +42,8 @@ async def post_fault(request: web.Request, query: InjectionQuery, spec: FaultSpe
         return await request.app[FAULT_CONTROL].create(spec, warning, dry_run=query.dry_run)
     except UnconfirmedError as error:
         raise ProblemError(504, str(error)) from None
+    except WithdrawnError as error:
+        raise ProblemError(409, str(error)) from None
     except UserError as error:
         raise ProblemError.of(422, error) from None
 
