@@ -5,7 +5,7 @@ import pytest
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.transaction import print_transaction
 from meshsleuth.contracts.api.call_folding import folded
-from meshsleuth.diagnoser.api.routes.transactions import _view
+from meshsleuth.diagnoser.api.transaction_view import transaction_view
 from meshsleuth.diagnoser.storage.renames import Renames
 from meshsleuth.diagnoser.transactions.assembly import Transaction
 from tests.diagnoser.records import records_of, tree
@@ -13,7 +13,7 @@ from tests.diagnoser.records import records_of, tree
 
 def view_of(root):
     records = records_of(root)
-    return _view(Transaction(records[0].trace, records[0].root, records, 0), Renames({}))
+    return transaction_view(Transaction(records[0].trace, records[0].root, records, 0), Renames({}))
 
 
 def lines_of(transaction):

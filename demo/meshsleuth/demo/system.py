@@ -55,7 +55,7 @@ class DemoSystem:
         self._wait_until(lambda: _listens(self._redis))
         redis = f"--redis=redis://{self._redis}"
         self._processes.start(
-            "diagnoser", [*_MESHSLEUTH, "diagnoser", f"--listen={self._api}", redis]
+            "diagnoser", [*_MESHSLEUTH, "diagnoser", f"--listen={self._api}", redis, "--name=demo"]
         )
         # A fresh install has no bytecode yet. One sidecar compiles it for the other nine.
         first, *others = CALLEES

@@ -48,6 +48,7 @@ class Settings:
     allowed_hosts: Sequence[str]
     published_on: str
     """Differs from `listen` in a container, whose port Docker publishes."""
+    project: str | None
 
 
 def run(settings: Settings) -> None:
@@ -57,7 +58,9 @@ def run(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     async with aclosing(store.connect(settings.redis_url)) as redis:
         await _check_store(redis, settings.redis_url)
-        app = make_app(redis, ensure_token(), settings.published_on, settings.allowed_hosts)
+        app = make_app(
+            redis, ensure_token(), settings.published_on, settings.allowed_hosts, settings.project
+        )
         # Holding the port shows that no other live diagnoser has this name.
         consumer = Consumer(redis, settings.redis_url, f"{socket.gethostname()}/{settings.listen}")
         async with _listening(app, settings.listen):

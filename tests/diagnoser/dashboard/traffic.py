@@ -45,14 +45,17 @@ def request_to_forty_services(rng, broken="payments"):
     return call(rng.choice(TIERS[0].split()))
 
 
-def send(redis, transactions):
-    """Take each transaction's records. Return how many bytes that added to the streams."""
+def send(redis, transactions, now_s=None):
+    """Take each transaction's records. Return how many bytes that added to the streams.
+
+    With `now_s` they keep their ages. Otherwise they have just ended.
+    """
     partitions = defaultdict(list)
     for records in transactions:
         partitions[partition_of(records[0].trace)] += records
     pipeline, size = redis.pipeline(transaction=False), 0
     for number, records in partitions.items():
-        batch = encode_batch(Batch(FORMAT, None, 0, records[0].at_s, records))
+        batch = encode_batch(Batch(FORMAT, None, 0, now_s or records[0].at_s, records))
         pipeline.xadd(PARTITION_KEYS[number].stream, {"batch": batch})
         pipeline.incrby(PARTITION_KEYS[number].backlog, len(batch))
         size += len(batch)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from meshsleuth.contracts.records import ABANDONED, Amendment, Call, Span, Spans
-from meshsleuth.diagnoser.api.routes.transactions import _view
+from meshsleuth.diagnoser.api.transaction_view import transaction_view
 from meshsleuth.diagnoser.ingest.assembler import Assembler
 from meshsleuth.diagnoser.ranking.evidence import Question
 from meshsleuth.diagnoser.storage.kept_transactions import index_entry_for
@@ -81,7 +81,7 @@ def from_records_to_answers(records):
     index_entry_for(counted.key, 0, counted.transaction)
     for method in ("origin", "ochiai"):
         diagnose_traces(Traces([counted.transaction], Counter()), None, Question(method=method))
-    _view(decode_transaction(counted.blob), Renames({}))
+    transaction_view(decode_transaction(counted.blob), Renames({}))
 
 
 def lines_run(records):

@@ -71,6 +71,9 @@ def diagnoser(
             metavar="HOST", help="In a container: the address that the port is published on."
         ),
     ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="What the dashboard and the reports call this stack.")
+    ] = None,
 ) -> None:
     """Read the sidecars' records, and serve the API.
 
@@ -80,7 +83,7 @@ def diagnoser(
 
     address = parsed("--listen", Address.parse, listen)
     _log_to_stderr()
-    run(Settings(address, redis, allow_host or (), published_on or address.host))
+    run(Settings(address, redis, allow_host or (), published_on or address.host, name))
 
 
 def intake(

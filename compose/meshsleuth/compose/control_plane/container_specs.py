@@ -73,7 +73,7 @@ class Parts:
         return Part(
             "diagnoser",
             "diagnoser",
-            _diagnoser_command(),
+            [*_diagnoser_command(), f"--name={self.project.name}"],
             host,
             labels={names.URL: api_url(port)},
             options=self._diagnoser_options("diagnoser") | {"ports": [DEFAULT_PORT]},

@@ -85,6 +85,8 @@ class Services(Page[Service]):
 class Edge(Traffic):
     caller: str | None = Field(description="Null for requests from outside.")
     callee: str
+    latency_p50_ms: float | None = Field(None, description="As the caller saw it, to about 5%.")
+    latency_p95_ms: float | None = None
     operations: list[OperationTraffic]
 
 

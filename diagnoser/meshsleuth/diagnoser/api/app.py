@@ -34,14 +34,16 @@ from meshsleuth.diagnoser.api.routes import (
     series,
     services,
     telemetry,
+    timeline,
     transactions,
     verdicts,
 )
-from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, FAULT_CONTROL, REDIS
+from meshsleuth.diagnoser.api.state import ANALYSIS_POOL, FAULT_CONTROL, PROJECT, REDIS, STEP_READER
 from meshsleuth.diagnoser.api.unavailable import as_unavailable
 from meshsleuth.diagnoser.control.faults import FaultControl
 from meshsleuth.diagnoser.export.gauges import Gauges
 from meshsleuth.diagnoser.otlp_intake.converter import Intake
+from meshsleuth.diagnoser.storage.timeline import StepReader
 from meshsleuth.diagnoser.storage.windows import as_moment
 
 
@@ -71,6 +73,7 @@ ROUTES = [
     *matrix.ROUTES,
     *services.ROUTES,
     *series.ROUTES,
+    *timeline.ROUTES,
     *transactions.ROUTES,
     *errors.ROUTES,
     *faults.ROUTES,
@@ -88,12 +91,17 @@ ROUTES += self_description("meshsleuth", ROUTES)
 
 
 def make_app(
-    redis: Redis, token: str, published_on: str, allowed_hosts: Sequence[str]
+    redis: Redis,
+    token: str,
+    published_on: str,
+    allowed_hosts: Sequence[str],
+    project: str | None = None,
 ) -> web.Application:
     auth = guard(token, published_on, allowed_hosts, logins.is_allowed_for_browser)
     app = application(ROUTES, as_unavailable, auth)
     app.middlewares.append(response_cache.response_cache_middleware())
-    app[REDIS] = redis
+    app[REDIS], app[PROJECT] = redis, project
+    app[STEP_READER] = StepReader(redis)
     app[FAULT_CONTROL] = FaultControl(redis)
     _add_telemetry(app, Intake(redis), Gauges(redis))
     app[ANALYSIS_POOL] = AnalysisPool()

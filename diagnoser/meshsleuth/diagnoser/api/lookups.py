@@ -1,18 +1,23 @@
 """Find what a request names, for the routes that share the need. A miss becomes a 4xx."""
 
 import difflib
+import re
 
 from redis.asyncio import Redis
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.web.problems import ProblemError
+from meshsleuth.contracts.api.transactions import TransactionView
 from meshsleuth.contracts.faults.spec import Fault
 from meshsleuth.contracts.metrics.names import STANDARD
 from meshsleuth.contracts.records import Sample
 from meshsleuth.contracts.redis import store
+from meshsleuth.diagnoser.api.transaction_view import transaction_view
 from meshsleuth.diagnoser.control.faults import FaultControl
 from meshsleuth.diagnoser.control.services import known_services
+from meshsleuth.diagnoser.storage import kept_transactions
 from meshsleuth.diagnoser.storage.metric_series import has_samples, kinds_of_metrics, read_samples
+from meshsleuth.diagnoser.storage.renames import read_renames
 
 _LATELY_S = 300
 
@@ -21,6 +26,22 @@ async def find_fault(control: FaultControl, fault_id: str) -> Fault:
     if fault := await control.read(fault_id):
         return fault
     raise ProblemError(404, "There is no such fault. `meshsleuth faults --all` lists them.")
+
+
+async def find_transaction(redis: Redis, trace: str, entry: str | None) -> TransactionView:
+    trace = trace.lower()
+    if not re.fullmatch("[0-9a-f]{32}", trace):
+        raise ProblemError(400, "id: a transaction's id is 32 hex digits. Copy one from a ranking.")
+    stored = await kept_transactions.find_trace(redis, trace)
+    renames = await read_renames(redis)
+    views = [transaction_view(item, renames) for item in stored if entry in (None, item.root)]
+    if not views:
+        raise ProblemError(
+            404,
+            f"Transaction {trace} is not kept. It may still be on its way, or newer ones have "
+            "pushed it out. /api/v1/transactions lists those that are.",
+        )
+    return max(views, key=lambda view: (view.verdict == "fail", view.time))
 
 
 async def samples_with(

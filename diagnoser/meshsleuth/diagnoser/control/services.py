@@ -17,6 +17,7 @@ from meshsleuth.contracts.api.services import (
 )
 from meshsleuth.diagnoser.control.container_status import containers_by_service
 from meshsleuth.diagnoser.control.fleet import Fleet, Sidecar, read_fleet
+from meshsleuth.diagnoser.counts.histograms import quantile_ms
 from meshsleuth.diagnoser.counts.tallies import QUEUE, SKIPPED, EdgeCount, Tally
 from meshsleuth.diagnoser.storage import metric_series
 from meshsleuth.diagnoser.storage.windows import Window, as_moment, read_recent_counts
@@ -88,12 +89,19 @@ def topology_of(window: Window) -> Topology:
     edges: dict[tuple[str, str], list[EdgeCount]] = defaultdict(list)
     for edge in window.tally.edges():
         edges[edge.caller or "", edge.service].append(edge)
+    durations = window.tally.durations()
     return Topology(
         start=as_moment(window.start_s),
         end=as_moment(window.end_s),
         services=sorted({name for pair in edges for name in pair if name}),
         edges=[
-            Edge(caller=caller or None, callee=callee, **_traffic_of(own))
+            Edge(
+                caller=caller or None,
+                callee=callee,
+                latency_p50_ms=quantile_ms(durations[caller or None, callee], 0.5),
+                latency_p95_ms=quantile_ms(durations[caller or None, callee], 0.95),
+                **_traffic_of(own),
+            )
             for (caller, callee), own in sorted(edges.items())
         ],
     )

@@ -99,6 +99,8 @@ class Measured(msgspec.Struct, gc=False, frozen=True):
     caller: str | None
     status: Status
     fields: tuple[str, ...] | None
+    duration_bucket: int | None
+    """As its caller saw it."""
     own_bucket: int | None = None
     workload: tuple[int, int, bool, int, int] | None = None
     gap_bucket: int | None = None
@@ -120,6 +122,10 @@ def bucket_ms(bucket: int) -> float:
 def quantile_bucket(histogram: Histogram, share: float) -> int:
     bucket: int | None = quantile(histogram, share)
     return time_bucket(0) if bucket is None else bucket
+
+
+def quantile_ms(histogram: Histogram, share: float) -> float | None:
+    return round(bucket_ms(quantile_bucket(histogram, share)), 3) if histogram else None
 
 
 def request_size_of(call: Call) -> Measure:
@@ -169,7 +175,9 @@ def _measure(transaction: Assembled, call: Call, lost_ms: float = 0.0) -> Measur
     below = transaction.children.get(call.id, ())
     status = status_of(call)
     is_passed_on = status != OK and any(status_of(child) != OK for child in below)
-    known = call.service, call.operation, call.caller, (status, is_passed_on), call.fields
+    view = transaction.as_its_caller_saw(call)
+    waited = None if view.duration_ms is None else time_bucket(view.duration_ms)
+    known = call.service, call.operation, call.caller, (status, is_passed_on), call.fields, waited
     if (duration_ms := call.duration_ms) is None or (call.phase and not timed_out(call)):
         return Measured(*known)
     passed = transaction.outcome == "passed"
@@ -180,7 +188,6 @@ def _measure(transaction: Assembled, call: Call, lost_ms: float = 0.0) -> Measur
         own = None if _may_hide_a_call(transaction, call, own_ms, lost_ms) else time_bucket(own_ms)
         workload = _workload(transaction, call, len(below))
         callees = None if call.phase else tuple([(c.service, c.operation) for c in below])
-    view = transaction.caller_views.get(call.id, call)
     if not call.phase and view is not call and view.duration_ms is not None:
         gap = time_bucket(view.duration_ms - duration_ms)
     if not passed:

@@ -9,6 +9,7 @@ A tally maps a tuple to a count. The tuple's first item says what is counted:
     (ROW, outcome, components)                      transactions with this row of the matrix
     (EDGE, caller, service, operation, result)      calls that pass, fail or are background,
                                                     with their protocol appended if it is known
+    (DURATION, caller, service, time bucket)        calls by how long their caller waited
     (LINK, link)                                    calls by how they were linked
     (QUEUE, broker, queue, published or consumed)   messages
     (SKIPPED, service)                              checks that could not run
@@ -18,7 +19,7 @@ An operation of None stands for the whole service. Beside these counts, a tally 
 `histograms`. Both are a stored format. Readers get each kind of count as a named record.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final, Literal, NamedTuple
 
@@ -44,6 +45,7 @@ INVOLVED_INSTANCE: Final = "involved-instance"
 ORIGIN_INSTANCE: Final = "origin-instance"
 ROW: Final = "row"
 EDGE: Final = "edge"
+DURATION: Final = "duration"
 LINK: Final = "link"
 QUEUE: Final = "queue"
 SKIPPED: Final = "skipped"
@@ -55,7 +57,7 @@ type Component = tuple[str, str | None]
 
 type Operation = tuple[str, str]
 """A service, and one of its operations."""
-type Key = tuple[str | tuple[Operation, ...] | None, ...]
+type Key = tuple[str | int | tuple[Operation, ...] | None, ...]
 
 
 class Involvement(NamedTuple):
@@ -127,6 +129,13 @@ class Tally(Counter[Key]):
 
     def edges(self) -> list[EdgeCount]:
         return [EdgeCount._make((*(*key, None)[:5], count)) for key, count in self._of_kind(EDGE)]
+
+    def durations(self) -> dict[tuple[str | None, str], Histogram]:
+        """By caller and callee."""
+        found: dict[Any, Histogram] = defaultdict(Counter)
+        for (caller, service, bucket), count in self._of_kind(DURATION):
+            found[caller, service][bucket] = count
+        return found
 
     def skipped_checks(self) -> int:
         return sum(count for _, count in self._of_kind(SKIPPED))
@@ -242,6 +251,9 @@ def add_shape(tally: Tally, shape: Shape, times: int) -> None:
 
 
 def add_measured(tally: Tally, measured: Measured, times: int) -> None:
+    if measured.duration_bucket is not None:
+        # Among the counts, so that a timeline need not decode any histogram.
+        tally[DURATION, measured.caller, measured.service, measured.duration_bucket] += times
     histograms = tally.histograms
     for series, value in measures_in(measured):
         if (values := histograms.get(series)) is None:

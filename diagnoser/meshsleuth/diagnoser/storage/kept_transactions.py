@@ -30,6 +30,8 @@ class IndexEntry(msgspec.Struct, array_like=True):
     after_s: float = 0.0
     """From the start of its first call to the entry's time, and on to the end of its last."""
     chosen_by: str | None = None
+    duration_ms: float | None = None
+    """Of its entry call."""
 
 
 class TimedEntry(NamedTuple):
@@ -57,7 +59,10 @@ def index_entry_for(key: str, size: int, transaction: Assembled) -> bytes:
     before_s = at_s - min(call.at_s - (call.duration_ms or 0) / 1000 for call in calls)
     after_s = max(call.at_s for call in calls) - at_s
     chosen_by = transaction.entry.chosen_by if transaction.entry else None
-    entry = IndexEntry(key, size, list(components), reasons, masked, before_s, after_s, chosen_by)
+    duration_ms = transaction.entry.duration_ms if transaction.entry else None
+    entry = IndexEntry(
+        key, size, list(components), reasons, masked, before_s, after_s, chosen_by, duration_ms
+    )
     return msgspec.msgpack.encode(entry)
 
 

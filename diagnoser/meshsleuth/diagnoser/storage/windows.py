@@ -37,7 +37,7 @@ CLOCK_FIELD: Final = "clock"
 _SUMMARISED = WIDTHS[2:]
 _FINE_END_S = 15
 """Longer than a bucket waits to be rolled up."""
-_SETTLED_S = 75
+SETTLED_S: Final = 75
 """By then a bucket has been rolled up, and late verdicts have come."""
 _USUAL_WINDOW_S = 3600
 
@@ -62,13 +62,14 @@ class Window:
     """Of an exact window: which transactions it holds."""
 
 
+def narrowest_width(time_s: float, now_s: float) -> int:
+    """Of the buckets that still exist for this time."""
+    return next((w for w in WIDTHS if now_s - time_s < RETENTION_S[w] - 2 * w), WIDTHS[-1])
+
+
 def snap(start_s: float, end_s: float, now_s: float) -> tuple[int, int]:
     """Widen a window to the narrowest buckets that still exist at each of its ends."""
-
-    def width_at(time_s: float) -> int:
-        return next((w for w in WIDTHS if now_s - time_s < RETENTION_S[w] - 2 * w), WIDTHS[-1])
-
-    first, last = width_at(start_s), width_at(end_s)
+    first, last = narrowest_width(start_s, now_s), narrowest_width(end_s, now_s)
     return math.floor(start_s / first) * first, math.ceil(end_s / last) * last
 
 
@@ -100,6 +101,7 @@ async def read_window(
     needs_rows: Callable[[Tally], bool] = lambda _: False,
     histograms: bool = True,
     by_the_second: bool = False,
+    widest_s: int = WIDTHS[-1],
     rows_in_slices: bool = False,
 ) -> Window:
     """The matrix's rows are dear, so `needs_rows` is asked once the other counts are known."""
@@ -110,8 +112,10 @@ async def read_window(
     states = [[float(value or 0) for value in state] for state in await pipeline.execute()]
     limits = _fixed_watermarks(start if by_the_second else end - _FINE_END_S, now_s)
     marks = (map(min, limits, map(int, state[1:])) for state in states)
+    tier = WIDTHS.index(widest_s)
     covers = [
-        cover_with_buckets(start, end, dict(zip(WIDTHS[1:], own, strict=True))) for own in marks
+        cover_with_buckets(start, end, dict(zip(WIDTHS[1:], own, strict=True)), tier)
+        for own in marks
     ]
     wide = set.intersection(*({*_worth_a_summary(own, now_s)} for own in covers))
     summaries = await read_summaries(redis, sorted(wide))
@@ -166,7 +170,7 @@ async def summarise_next(redis: Redis, done_until: dict[int, int]) -> bool:
     """Sum each wide bucket once it has settled, so that no question has to wait for that."""
     now_s = await store.now_s(redis)
     for width in _SUMMARISED:
-        end = int(now_s - _SETTLED_S) // width * width
+        end = int(now_s - SETTLED_S) // width * width
         start = done_until.get(width, end - _USUAL_WINDOW_S)
         if start < end:
             await read_summaries(redis, [BucketRange(width, start, start + width)])

@@ -78,8 +78,9 @@ def redis(values: Values) -> Object:
 def diagnoser(values: Values) -> Object:
     service = f"diagnoser.{values.own}"
     hosts = (f"--allow-host={service}{domain}" for domain in ("", ".svc", ".svc.cluster.local"))
+    flags = f"--listen=0.0.0.0:{DEFAULT_PORT}", f"--name={values.watched}", *hosts
     container = {
-        "command": ["meshsleuth", "diagnoser", f"--listen=0.0.0.0:{DEFAULT_PORT}", *hosts],
+        "command": ["meshsleuth", "diagnoser", *flags],
         "envFrom": [{"secretRef": {"name": names.SECRET}}],
         "startupProbe": _probe(httpGet={"port": DEFAULT_PORT, "path": "/healthz"}),
         "resources": _requests("50m", "192Mi"),

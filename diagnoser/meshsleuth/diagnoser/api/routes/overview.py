@@ -8,12 +8,15 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from meshsleuth.common.web.routing import Route
+from meshsleuth.contracts.api.call_folding import folded
 from meshsleuth.contracts.api.ranking import By, Method, Ranking
 from meshsleuth.contracts.api.services import Service, Topology
+from meshsleuth.contracts.api.transactions import TransactionView
 from meshsleuth.contracts.metrics.names import STANDARD
 from meshsleuth.contracts.redis import store
-from meshsleuth.diagnoser.api.lookups import samples_with
-from meshsleuth.diagnoser.api.state import REDIS
+from meshsleuth.diagnoser.api.lookups import find_transaction, samples_with
+from meshsleuth.diagnoser.api.routes.transactions import TransactionQuery
+from meshsleuth.diagnoser.api.state import PROJECT, REDIS
 from meshsleuth.diagnoser.api.window_query import ServiceQuery, WindowQuery
 from meshsleuth.diagnoser.control.fleet import read_fleet
 from meshsleuth.diagnoser.control.services import services_of, topology_of
@@ -31,6 +34,7 @@ class OverviewQuery(WindowQuery):
 
 
 class Overview(BaseModel):
+    project: str | None
     ranking: Ranking
     topology: Topology
     services: list[Service]
@@ -48,12 +52,17 @@ class Charts(BaseModel):
     values: dict[str, list[float | None]] = Field(description="One a step, from `start` on.")
 
 
+class Waterfall(TransactionView):
+    rows: list[list[str]] = Field(description="The ids of calls that are alike, in tree order.")
+
+
 async def get_overview(request: web.Request, query: OverviewQuery) -> Overview:
     """Give the ranking, the topology and the services of one window."""
     redis, question = request.app[REDIS], Question(query.by, query.method)
     now_s = await store.now_s(redis)
     window = await read_window(redis, *query.bounds(now_s), now_s, needs_rows=question.needs_rows)
     return Overview(
+        project=request.app[PROJECT],
         ranking=await diagnose_window(redis, window, None, question),
         topology=topology_of(window),
         services=services_of(window.tally, await read_fleet(redis)).items,
@@ -83,7 +92,15 @@ async def get_charts(request: web.Request, query: ChartsQuery) -> Charts:
     return await asyncio.to_thread(draw)
 
 
+async def get_waterfall(request: web.Request, query: TransactionQuery) -> Waterfall:
+    """Give one transaction, and say which of its calls repeat."""
+    found = await find_transaction(request.app[REDIS], request.match_info["id"], query.entry)
+    rows = [[call.id for call in row.calls] for row in folded(found.calls)]
+    return Waterfall(**dict(found), rows=rows)
+
+
 ROUTES = [
+    Route("GET", "/api/v1/waterfalls/{id}", get_waterfall, Waterfall, TransactionQuery),
     Route("GET", "/api/v1/overview", get_overview, Overview, OverviewQuery),
     Route("GET", "/api/v1/charts", get_charts, Charts, ChartsQuery),
 ]
