@@ -15,12 +15,15 @@ from mitmproxy.proxy.context import Context
 from meshsleuth.common.addresses import Address
 from meshsleuth.contracts.records import Call
 from meshsleuth.sidecar.calls.open_call import Route
-from meshsleuth.sidecar.protocols.commands import Wait, WaitCompleted
+from meshsleuth.sidecar.protocols.commands import ConnectionBroken, Wait, WaitCompleted
 from meshsleuth.sidecar.protocols.decoded.layer import DecoderLayer
 from meshsleuth.sidecar.recording.outbox import Outbox
 from tests.sidecar.layers import OPTIONS
 from tests.sidecar.monitors import monitor_for
 from tests.support.servers import RawServer, connect
+
+FIN, RST = object(), object()
+"""In the place of a packet's bytes."""
 
 
 class Tap(RawServer):
@@ -75,8 +78,13 @@ def replay(decoder, packets):
                 handle(WaitCompleted(command, _result_of(command)))
 
     for is_from_client, data in packets:
-        if data:
-            handle(events.DataReceived(client if is_from_client else server, data))
+        sender = client if is_from_client else server
+        if data is FIN:
+            handle(events.ConnectionClosed(sender))
+        elif data is RST:
+            handle(ConnectionBroken(sender, "connection reset"))
+        elif data:
+            handle(events.DataReceived(sender, data))
     handle(events.ConnectionClosed(client))
     handle(events.ConnectionClosed(server))
     for work in monitor.works.over(60.0):

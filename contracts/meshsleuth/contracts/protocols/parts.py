@@ -107,7 +107,7 @@ class Delivered(NamedTuple):
     polled_by: Exchange | None = None
     """The call that fetched it, unless the broker sent it unasked."""
     starts_work: bool = True
-    """Not so for the reply to a request, which the caller was waiting for."""
+    """Not so for the reply that a caller was waiting for, or if the consumer is leaving."""
 
 
 class Acknowledged(NamedTuple):

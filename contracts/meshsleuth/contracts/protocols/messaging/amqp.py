@@ -26,7 +26,8 @@ _OPEN_OK, _CLOSE, _CLOSE_OK = (10, 41), (10, 50), (10, 51)
 _OPEN_CHANNEL, _CLOSE_CHANNEL, _CLOSE_CHANNEL_OK = (20, 10), (20, 40), (20, 41)
 _OPERATIONS = {CONNECT, *OPERATIONS.values()}
 _NAMED = re.compile(rb"(?:(?<=queue ')|(?<=exchange '))[^']+")
-_NAMED_EXCHANGE = re.compile(rb"exchange '([^']+)'")
+_NAMED_EXCHANGE = re.compile(rb"exchange '(?!amq\.default')([^']+)'")
+"""A publish to the default exchange is named by its queue."""
 _NORMAL, _NOT_FOUND = 200, 404
 _MAX_CHANNELS = 2048
 """RabbitMQ's own limit."""
@@ -39,7 +40,7 @@ _ERRORS: dict[ErrorName, tuple[int, bytes]] = {
 class Amqp(Decoder):
     name = "amqp"
     plural = "AMQP calls"
-    operation_hint = "a queue or a task ('publish orders', 'task shop.send')"
+    operation_hint = work.OPERATION_HINT
     errors = tuple(_ERRORS)
 
     _has_opened = _is_refused = False
@@ -101,7 +102,7 @@ class Amqp(Decoder):
             if not from_client:
                 return self._read_close(number, fields, length)
             # Answers and errors may still be on their way, so the channels stay.
-            released = [fact for one in self._affected(number) for fact in one.release()]
+            released = [fact for one in self._affected(number) for fact in one.leave()]
             return Part(length, facts=released)
         if not number:
             return self._read_connection_method(method, length, from_client)

@@ -1,5 +1,6 @@
 """One channel of an AMQP connection: its methods, its messages, and their acknowledgements."""
 
+import re
 from collections import deque
 from dataclasses import dataclass
 from itertools import takewhile
@@ -62,6 +63,8 @@ _ANSWERS = {(kind, number + 1) for kind, number in REQUESTS} | {(40, 51), (60, 7
 _SETTLEMENTS = {_ACK: "basic.ack", _REJECT: "basic.reject", _NACK: "basic.nack"}
 OPERATIONS: Final = {**_SETTLEMENTS, **{method: one.operation for method, one in REQUESTS.items()}}
 """A settlement is a call only if the broker refuses it."""
+_FOR_REPLIES = re.compile(rb"\Aamq\.|repl(?:y|ies)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-", re.IGNORECASE)
+"""The broker names such a queue, or the client does, often with a UUID."""
 _MAX_TRACKED = 10_000
 """Of consumers, and of messages that await a confirmation or an acknowledgement."""
 
@@ -100,6 +103,8 @@ class Channel:
     _last_publish: str | None = None
     _has_cancelled = False
     """Clients then give back what they had fetched ahead, and that is no failure."""
+    _is_closing = False
+    """Clients then drop the messages that were on their way."""
 
     def __init__(self) -> None:
         self._calls: deque[_Call] = deque()
@@ -165,7 +170,7 @@ class Channel:
             self._add_consumer(names[1], call)
             self._has_cancelled = False
         elif operation == "basic.recover":
-            facts = self.release()
+            facts = self._release()
         elif operation in ("queue.bind", "queue.unbind"):
             queue, exchange_name = name_of(names[0]), name_of(names[1])
             # A binding with arguments matches on headers, which we do not follow.
@@ -240,8 +245,9 @@ class Channel:
         if content.queue is None:
             return []
         tag = None if content.tag is None else (self, content.tag)
-        is_reply = not is_task and _is_for_replies(content.queue) and "correlation_id" in properties
-        return [Delivered(message, tag, content.call, starts_work=not is_reply)]
+        is_reply = "correlation_id" in properties and _FOR_REPLIES.search(content.queue)
+        starts_work = not self._is_closing and (is_task or not is_reply)
+        return [Delivered(message, tag, content.call, starts_work)]
 
     def failed_call(self, method: Method, named_exchange: str | None) -> Exchange | None:
         """Return the call whose method the broker names as it closes the channel."""
@@ -256,7 +262,12 @@ class Channel:
     def open_calls(self) -> list[Exchange]:
         return [*self._calls, *self._unconfirmed.values()]
 
-    def release(self) -> list[Fact]:
+    def leave(self) -> list[Fact]:
+        """The client has asked to close this channel, or its connection."""
+        self._is_closing = True
+        return self._release()
+
+    def _release(self) -> list[Fact]:
         tags, self.unacknowledged = self.unacknowledged, {}
         return [Released((self, tag)) for tag in tags]
 
@@ -264,17 +275,12 @@ class Channel:
         unsent = self.publishing.call if self.publishing else None
         calls = dict.fromkeys(filter(None, [*self.open_calls(), unsent]))
         skipped = (call for call in calls if not call.error_code)
-        return [*self.release(), *map(Withdrawn, skipped)]
+        return [*self._release(), *map(Withdrawn, skipped)]
 
 
 def is_probe(call: Exchange) -> bool:
     """A passive declaration asks whether something exists, and an error is its way to say no."""
     return isinstance(call, _Call) and call.is_passive
-
-
-def _is_for_replies(queue: bytes) -> bool:
-    """The broker names such a queue, or the client does with a random id."""
-    return queue.startswith(b"amq.") or queue.count(b"-") >= 4 or b"repl" in queue.lower()
 
 
 def _take_tags[Value](waiting: dict[int, Value], tag: int, is_multiple: bool) -> dict[int, Value]:

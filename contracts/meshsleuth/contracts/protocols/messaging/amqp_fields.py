@@ -14,9 +14,9 @@ _FIXED_BYTES = {
 }
 """A table's types, as RabbitMQ has them. The others start with their length."""
 _PROPERTIES = (
-    *(("type", "s"), ("encoding", "s"), ("headers", "t"), ("mode", 1), ("priority", 1)),
-    *(("correlation_id", "s"), ("reply_to", "s"), ("expiration", "s"), ("message_id", "s")),
-    ("timestamp", 8),
+    *(("content_type", "s"), ("content_encoding", "s"), ("headers", "t"), ("delivery_mode", 1)),
+    *(("priority", 1), ("correlation_id", "s"), ("reply_to", "s"), ("expiration", "s")),
+    *(("message_id", "s"), ("timestamp", 8)),
 )
 
 

@@ -66,7 +66,7 @@ class _Request(Exchange):
 class Kafka(Decoder):
     name = "kafka"
     plural = "Kafka calls"
-    operation_hint = "a queue or a task ('publish orders', 'task shop.send')"
+    operation_hint = work.OPERATION_HINT
     errors = tuple(kafka_errors.CODES)
     login_errors = ()
 

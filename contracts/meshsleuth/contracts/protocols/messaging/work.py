@@ -15,6 +15,7 @@ FINGERPRINTED_BYTES: Final = 4000
 _NAME = re.compile(r"[\w.:/@{}*-]{1,200}")
 _OPERATION = re.compile(rf"(publish|process|task) +({_NAME.pattern})", re.IGNORECASE)
 _SEGMENT = re.compile(r"[^.:/]+")
+OPERATION_HINT: Final = "a queue or a task ('publish orders', 'task shop.send')"
 UNNAMED: Final = "{id}"
 GIVEN_BACK: Final = "the consumer gave the message back to its queue"
 REJECTED: Final = "the consumer rejected the message"

@@ -18,6 +18,7 @@ from meshsleuth.contracts.protocols.parts import (
     Acknowledged,
     Answered,
     Bound,
+    Delivered,
     Exchange,
     HttpExchange,
     Part,
@@ -59,13 +60,14 @@ class _Faulted:
 
 class DecoderLayer(DuplexLayer):
     _faulted: WeakKeyDictionary[Exchange, _Faulted] | None = None
-    _ignores_client = _server_has_closed = _is_switching = _has_messages = False
+    _ignores_client = _server_has_closed = _is_switching = False
 
     def __init__(
         self, context: Context, route: Route, monitor: Monitor, protocol: type[Decoder] = ByteRelay
     ) -> None:
         super().__init__(context, route, monitor)
         self._calls = ExchangeCalls(route, monitor)
+        self._messages = BrokerMessages(route, monitor, self._calls)
         self._to_server: list[bytes] = []
         self._to_client: list[bytes] = []
         self._use(protocol)
@@ -76,11 +78,6 @@ class DecoderLayer(DuplexLayer):
         self.decoder = decoder = protocol(self.route.upstream.port)
         self._requests = PartReader(decoder, decoder.read_request)
         self._responses = PartReader(decoder, decoder.read_response)
-
-    @cached_property
-    def _messages(self) -> BrokerMessages:
-        self._has_messages = True
-        return BrokerMessages(self.route, self.monitor, self._calls)
 
     @cached_property
     def _lost_acks(self) -> dict[object, FaultEffects]:
@@ -132,7 +129,7 @@ class DecoderLayer(DuplexLayer):
                 calls.end(exchange)
             if part.then:
                 self._stop_decoding(part)
-        if self._has_messages and self.monitor.publications.has_unsent:
+        if self._messages.has_seen_any and self.monitor.publications.has_unsent:
             yield Wait(self.client, self.monitor.publications.sent)
         yield from self._flush(self.server)
         reader.has_stopped |= len(calls.open) > MAX_OPEN_CALLS
@@ -281,7 +278,7 @@ class DecoderLayer(DuplexLayer):
                     return False
                 case _:
                     self._messages.note(fact, part.exchange)
-        return (yield from self._begin_works(part)) if self._has_messages else True
+        return (yield from self._begin_works(part))
 
     def _begin_works(self, part: Part) -> GoesOn:
         """A delivery waits until its work has its place, so that no call can come before."""
@@ -289,9 +286,9 @@ class DecoderLayer(DuplexLayer):
             return True
         yield from self._flush(self.client)
         begin = partial(self._messages.begin_works, deliveries, self.decoder)
-        works: list[OpenCall] = yield Wait(self.server, begin)
-        with self.monitor.works.held_back(works, self.monitor.clock):
-            for work, delivery in zip(works, deliveries, strict=True):
+        works: dict[OpenCall, Delivered] = yield Wait(self.server, begin)
+        with self.monitor.works.held_back(list(works), self.monitor.clock):
+            for work, delivery in works.items():
                 if not (effects := (yield from self.draw_faults(work, self.server))):
                     continue
                 yield from self.delay_or_hold(effects, self.server)
@@ -317,6 +314,9 @@ class DecoderLayer(DuplexLayer):
             yield from self.reset(INJECTED_RESET)
             return
         self._calls.withdraw_all()
+        self._messages.connection_lost(
+            by_consumer=False
+        )  # Their acknowledgements will pass unread.
         for faulted in self._faulted.values() if self._faulted else ():
             self._to_server += faulted.held or ()
         self._requests.has_stopped = self._responses.has_stopped = True
@@ -329,15 +329,13 @@ class DecoderLayer(DuplexLayer):
 
     def _give_up_calls(self, reason: str) -> None:
         self._calls.fail_all(reason)
-        if self._has_messages:
-            self._messages.connection_lost(by_consumer=False)
+        self._messages.connection_lost(by_consumer=False)
 
     def client_closed(self) -> Commands:
         if not self._ignores_client:
             yield SendData(self.server, self._requests.take_held_back())
         self._calls.client_closed()
-        if self._has_messages:
-            self._messages.connection_lost(by_consumer=True)
+        self._messages.connection_lost(by_consumer=True)
         if self._server_has_closed:
             # A request that crossed the server's own close can get no response.
             self._calls.server_closed()
@@ -346,7 +344,7 @@ class DecoderLayer(DuplexLayer):
         self._server_has_closed = True
         yield SendData(self.client, self._responses.take_held_back())
         self._calls.server_closed()
-        self._give_up_calls("closed without a reply")
+        self._messages.connection_lost(by_consumer=False)
 
     def reset(self, server_fault: str | None) -> Commands:
         calls = self._calls
@@ -359,6 +357,6 @@ class DecoderLayer(DuplexLayer):
                     Exchange(port if self.decoder.is_opaque else CONNECT), self.decoder, b""
                 )
             self._give_up_calls(server_fault)
-        elif self._has_messages:
+        else:
             self._messages.connection_lost(by_consumer=True)
         yield from super().reset(server_fault)

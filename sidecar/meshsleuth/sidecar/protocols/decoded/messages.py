@@ -21,13 +21,15 @@ from meshsleuth.sidecar.protocols.decoded.calls import ExchangeCalls
 
 
 class BrokerMessages:
+    has_seen_any = _is_lost = False
+
     def __init__(self, route: Route, monitor: Monitor, calls: ExchangeCalls) -> None:
         self._route = route
         self._monitor = monitor
         self._calls = calls
 
     def note(self, fact: Fact, exchange: Exchange | None) -> None:
-        monitor = self._monitor
+        monitor, self.has_seen_any = self._monitor, True
         match fact:
             case Published(message) if exchange in self._calls.open:
                 self._calls.published.setdefault(exchange, []).append(fact)
@@ -73,23 +75,33 @@ class BrokerMessages:
         is_for_request = poll and poll.parent and poll.parent.ended is None
         return delivery.starts_work and bool(delivery.message.task or not is_for_request)
 
-    async def begin_works(self, deliveries: list[Delivered], decoder: Decoder) -> list[OpenCall]:
+    async def begin_works(
+        self, deliveries: list[Delivered], decoder: Decoder
+    ) -> dict[OpenCall, Delivered]:
         publishers = await self._monitor.publications.find([one.message for one in deliveries])
-        return [
-            self._monitor.begin_work(self._route, type(decoder), delivery, publisher)
+        if self._is_lost:
+            return {}  # The broker sent these before it knew that the consumer had left.
+        return {
+            self._monitor.begin_work(self._route, type(decoder), delivery, publisher): delivery
             for delivery, publisher in zip(deliveries, publishers, strict=True)
-        ]
+        }
 
     def connection_lost(self, *, by_consumer: bool) -> None:
-        """The broker will deliver again what this connection has not acknowledged."""
-        monitor = self._monitor
+        """The broker will deliver again what this connection has not acknowledged.
+
+        Both ends close, and a reset may follow. The consumer is at fault only if it was the first.
+        """
+        monitor, left_first = self._monitor, by_consumer and not self._is_lost
+        self._is_lost = True
+        if not self.has_seen_any:
+            return
         # Celery on Redis acknowledges on another connection, so it can outlive a server's close.
         works = monitor.works.unacknowledged_on(self._route, with_celery_on_redis=by_consumer)
         first = next((work for work in works if not work.error), None)
         for work in works:
             if work.error:
                 monitor.end_work(work, work.error)
-            elif by_consumer and (work is first or monitor.works.has_begun(work)):
+            elif left_first and (work is first or monitor.works.has_begun(work)):
                 work.progressed = monitor.clock()
                 monitor.works.begin(work, work.progressed)
                 monitor.unanswered(work, "the consumer left without acknowledging the message")
