@@ -15,6 +15,7 @@ import msgspec
 from kubernetes import config
 from kubernetes.client import ApiClient, ApiException, Configuration
 from kubernetes.stream.ws_client import portforward_call
+from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
 from meshsleuth.common.errors import UserError, root_cause
@@ -25,6 +26,8 @@ type Object = dict[str, Any]
 _CONNECT_TIMEOUT_S, _TIMEOUT_S = 10, 60
 _KEPT_CONNECTIONS = 256
 """An attacher follows the log of each container on its node."""
+_RETRIES = Retry(total=5, connect=1, read=1, other=1, allowed_methods=None, raise_on_status=False)
+"""A busy server answers 429, and says when to ask again. Each of our requests may be repeated."""
 
 
 class RefusedError(UserError):
@@ -68,7 +71,9 @@ def decoded(secret: Object | None) -> dict[str, str]:
 
 class Cluster:
     def __init__(self, configuration: Configuration, context: str) -> None:
-        configuration.retries = 1
+        configuration.retries = _RETRIES
+        # Or a load balancer drops the stream of a quiet log, and we never hear of it.
+        configuration.keep_alive = True
         configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
         self._client = ApiClient(configuration)
         self.context = context
@@ -117,7 +122,7 @@ class Cluster:
 
     def forward(self, namespace: str, pod: str, port: int) -> Any:
         path = f"{path_of('Pod', namespace, pod)}/portforward"
-        _, url, headers, _, _ = self._serialized("GET", path, {}, {"ports": port})
+        url, headers = self._serialized("GET", path, {}, {"ports": port})
         try:
             return portforward_call(self._client.configuration, "GET", url, headers=headers)
         except ApiException as error:
@@ -127,14 +132,19 @@ class Cluster:
                 f"That needs the rights to get and create pods/portforward in {namespace}."
             ) from None
 
-    def _serialized(self, method: str, path: str, headers: Object, query: Object) -> Any:
-        return self._client.param_serialize(
+    def _serialized(
+        self, method: str, path: str, headers: Object, query: Object
+    ) -> tuple[str, Object]:
+        """Return the URL, and the headers with the login."""
+        _, url, headers, _, _ = self._client.param_serialize(
             method,
             path,
             query_params=[(name, value) for name, value in query.items() if value is not None],
             header_params=headers,
             auth_settings=["BearerToken"],
         )
+        # The library leaves the line end on a token that it reads from a file.
+        return url, {name: value.strip() for name, value in headers.items()}
 
     @contextmanager
     def _open(
@@ -146,7 +156,7 @@ class Cluster:
         timeout_s: int | None,
         query: Object,
     ) -> Iterator[Any]:
-        _, url, headers, _, _ = self._serialized(method, path, {"Content-Type": media_type}, query)
+        url, headers = self._serialized(method, path, {"Content-Type": media_type}, query)
         try:
             timeouts: Any = (_CONNECT_TIMEOUT_S, timeout_s)
             response = self._client.call_api(method, url, headers, body, None, timeouts).response

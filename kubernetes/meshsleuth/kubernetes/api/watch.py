@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 _RENEW_S = 240
 """Load balancers drop a connection that is silent for longer, without a word."""
-_RETRY_S = 1.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 30
+"""Each node lists anew after a failure, which must not keep a struggling API server down."""
+_SHORTEST_WATCH_S = 1
+"""One that ends sooner has failed, as behind a proxy that takes no streams."""
 
 type OnChange = Callable[[Object | None, Object | None], None]
 """Takes an object as it was and as it is. A new one was None, and a deleted one is."""
@@ -39,8 +42,10 @@ class Watch:
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
+        pause_s = _FIRST_PAUSE_S
         with suppress(RuntimeError):  # The event loop has closed.
             while True:
+                started = time.monotonic()
                 try:
                     listing = self._cluster.call("GET", self._path, **self._selectors)
                     self._loop.call_soon_threadsafe(self._replace, listing["items"] or [])
@@ -49,10 +54,14 @@ class Watch:
                         version = self._follow(version)
                 except UserError as error:
                     logger.warning("Cannot follow %s. %s", self._path, error)
-                time.sleep(_RETRY_S)
+                if time.monotonic() - started > _LONGEST_PAUSE_S:
+                    pause_s = _FIRST_PAUSE_S
+                time.sleep(pause_s)
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _follow(self, version: str) -> str | None:
-        """Return the version to go on from, or None if the server no longer has it."""
+        """Return the version to go on from, or None if we must list anew."""
+        started = time.monotonic()
         query = {"watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": _RENEW_S}
         with self._cluster.stream(
             self._path, _RENEW_S + 10, resourceVersion=version, **query, **self._selectors
@@ -64,7 +73,7 @@ class Watch:
                 if event["type"] != "BOOKMARK":
                     take = self._remove if event["type"] == "DELETED" else self._put
                     self._loop.call_soon_threadsafe(take, event["object"])
-        return version
+        return version if time.monotonic() - started > _SHORTEST_WATCH_S else None
 
     def _replace(self, items: list[Object]) -> None:
         for gone in set(self.items) - {item["metadata"]["uid"] for item in items}:
