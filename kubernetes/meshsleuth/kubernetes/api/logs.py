@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from meshsleuth.kubernetes.api.cluster import Cluster, Object, path_of
 from meshsleuth.platforms.base import MAX_LOG_BYTES
+from meshsleuth.platforms.log_lines import timed_lines
 
 _CHUNK_BYTES = 2**16
 _TIMEOUT_S = 60
@@ -32,14 +33,11 @@ def log_of(
 def text_between(
     cluster: Cluster, pod: Object, container: str, since: datetime, until: datetime
 ) -> str:
-    # The API takes only a start, to the second. Stamps have nine decimals, and so sort as text.
-    first, last = (f"{one.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}".encode() for one in (since, until))
-    kept, is_wanted, is_line_start = bytearray(), False, True
-    with log_of(cluster, pod, container, since_s=since.timestamp()) as pieces:
-        for piece in pieces:
-            if is_line_start and len(piece) >= len(first):
-                is_wanted = first <= piece[: len(first)] <= last
-            is_line_start = piece.endswith(b"\n")
-            kept += piece if is_wanted else b""
-            del kept[:-MAX_LOG_BYTES]
+    """The API takes only a start, and stamps each line in its node's time zone. We give UTC."""
+    first_s, last_s, kept = since.timestamp(), until.timestamp(), bytearray()
+    with log_of(cluster, pod, container, since_s=first_s) as pieces:
+        for at_s, text in timed_lines(pieces):
+            if first_s <= at_s <= last_s:
+                kept += f"{datetime.fromtimestamp(at_s, UTC):%Y-%m-%dT%H:%M:%S.%fZ} {text}".encode()
+                del kept[:-MAX_LOG_BYTES]
     return kept.decode(errors="replace")

@@ -7,15 +7,14 @@ too. A log that takes more than its share of CPU is left for a second, and its l
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from datetime import datetime
 
 from meshsleuth.platforms.attacher.logs.container_log import ContainerLog
+from meshsleuth.platforms.log_lines import timed_lines
 
 logger = logging.getLogger(__name__)
 
-MAX_LINE_BYTES = 2**17
 CPU_SHARE, CPU_BURST_S = 0.15, 0.5
 """Of one core, which the logs that flood share. The burst is each log's own."""
 _PAUSE_S = 1.0
@@ -127,18 +126,3 @@ class LogStream:
             logger.warning(
                 "%s logs faster than we read, so some lines are skipped.", self.log.instance
             )
-
-
-def timed_lines(chunks: Iterable[bytes]) -> Iterator[tuple[float, str]]:
-    held = bytearray()
-    for chunk in chunks:
-        stamp, _, rest = chunk.partition(b" ")
-        # Docker cuts a long line into pieces, and stamps each. From a terminal, bytes come singly.
-        held += rest if held and rest and stamp.endswith(b"Z") else chunk
-        if chunk.endswith(b"\n") or len(held) > MAX_LINE_BYTES:
-            moment, _, text = held.decode(errors="replace").partition(" ")
-            held.clear()
-            try:
-                yield datetime.fromisoformat(moment).timestamp(), text
-            except ValueError:
-                continue  # The rest of a line that was too long.
