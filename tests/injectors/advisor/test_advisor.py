@@ -468,6 +468,23 @@ def test_a_plan_for_manifests_breaks_their_workloads(more, other):
     assert "--namespace" in Path("plan.yaml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("files", "kind", "notes"),
+    [
+        pytest.param({"app.yaml": WORKLOADS}, None, 1, id="two-injectors"),
+        pytest.param({"app.yaml": WORKLOADS}, "crash", 1, id="pods"),
+        pytest.param({"app.yaml": WORKLOADS}, "delay", 1, id="sidecars"),
+        pytest.param({"app.yaml": WORKLOADS, "compose.yaml": COMPOSE}, "delay", 0, id="compose"),
+    ],
+)
+def test_a_plan_for_workloads_asks_once_for_their_namespace(files, kind, notes):
+    write(files)
+
+    planned(".", *([f"--kind={kind}"] if kind else []))
+
+    assert Path("plan.yaml").read_text().count("--namespace") == notes
+
+
 def test_a_plan_loads_the_entry_point_and_breaks_what_is_behind_it():
     write({"shop/compose.yaml": COMPOSE, "shop/locustfile.py": ""})
 

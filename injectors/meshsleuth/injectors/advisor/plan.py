@@ -26,6 +26,7 @@ _KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _REGION = re.compile(r"[a-z]{2}(-[a-z]+)+-\d")
 _OTHER_MESHES = frozenset({"istio", "linkerd"})
 """Their pods get no sidecar of ours."""
+_NEEDS_A_NAMESPACE = "Name the workloads' namespace when you run it, with --namespace."
 _HEADER = (
     "A draft by 'meshsleuth advise'. Before you run it, check that the workload reaches your "
     "entry point, and that you are willing to break everything that the faults name."
@@ -105,6 +106,10 @@ class _Draft:
 
     def add_experiments(self, campaign: Campaign, fault: Fields) -> None:
         subjects = list(dict(self._subjects(campaign)).items())
+        # Whichever injector acts on a workload, it finds the stack by its namespace.
+        is_in_cluster = self._workloads and campaign.acts_on in ("workload", "http-service")
+        if subjects and is_in_cluster and _NEEDS_A_NAMESPACE not in self.notes:
+            self.notes.append(_NEEDS_A_NAMESPACE)
         if subjects and campaign.note:
             self.notes.append(campaign.note)
         if len(subjects) > MAX_SUBJECTS:

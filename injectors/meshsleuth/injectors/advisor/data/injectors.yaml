@@ -39,7 +39,6 @@ injectors:
     campaign:
       injector: kubernetes
       acts_on: workload
-      note: Name the workloads' namespace when you run it, with --namespace.
       faults:
         crash: {kind: delete_pod}
   meshsleuth Java agent:
