@@ -8,8 +8,8 @@ import typer
 from meshsleuth.cli.options import Json
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.wording import some_of
 
-_SHOWN_PLACES = 3
 _SHOWN_WARNINGS = 10
 
 
@@ -84,7 +84,7 @@ def _show(advice: dict[str, Any], kind: str | None) -> None:
         )
         return
     targets = [
-        (target["name"], _some(target["evidence"]), ", ".join(target["implied_by"]) or None)
+        (target["name"], some_of(target["evidence"]), ", ".join(target["implied_by"]) or None)
         for target in advice["targets"]
     ]
     terminal.console().print(terminal.table(["Target", "Evidence", "Implied by"], targets))
@@ -99,8 +99,3 @@ def _show(advice: dict[str, Any], kind: str | None) -> None:
         for entry in advice["injectors"]
     ]
     terminal.console().print(terminal.table(["Injector", "In a plan", "Faults", "See"], injectors))
-
-
-def _some(places: list[str]) -> str:
-    more = len(places) - _SHOWN_PLACES
-    return ", ".join(places[:_SHOWN_PLACES]) + (f" and {more:,} more" if more > 0 else "")

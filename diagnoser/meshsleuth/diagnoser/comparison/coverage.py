@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from meshsleuth.common.wording import some_of
 from meshsleuth.contracts.run_files import RunFile
 from meshsleuth.diagnoser.baselines.response_fields import responses_in
 from meshsleuth.diagnoser.baselines.slowdowns import MIN_CALLS
@@ -120,6 +121,4 @@ def not_compared(sides: Sides, builds: Sequence[RunFile]) -> Iterator[str]:
         ("Fields, with too few sampled responses", unlisted),
     ):
         if names:
-            listed = ", ".join(" ".join(name) for name in sorted(names)[:_NAMED])
-            more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-            yield f"{reason}: {listed}{more}."
+            yield f"{reason}: {some_of([' '.join(name) for name in sorted(names)], _NAMED)}."

@@ -9,13 +9,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, listed
 from meshsleuth.contracts.api.ranking import Role
 from meshsleuth.contracts.records import Call
 from meshsleuth.diagnoser.counts.tallies import Component
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import HOST, Finding
-from meshsleuth.diagnoser.ranking.wording import listed, name_of
+from meshsleuth.diagnoser.ranking.wording import name_of
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 ROLES: Sequence[Role] = ("culprit", "bystander", "hint")

@@ -26,12 +26,6 @@ def time_of_day(at_s: float) -> str:
     return f"{datetime.fromtimestamp(at_s, UTC):%H:%M:%S}"
 
 
-def listed(names: Sequence[str], most: int = 3) -> str:
-    if len(names) > most:
-        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
-
-
 def with_frame(text: str, frame: str | None) -> str:
     return f"{text} (at {frame})" if frame else text
 

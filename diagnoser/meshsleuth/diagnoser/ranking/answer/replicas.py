@@ -3,14 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, listed
 from meshsleuth.contracts.api.ranking import Fact
 from meshsleuth.diagnoser.counts.likelihood import log_likelihood_ratio
 from meshsleuth.diagnoser.counts.tallies import INVOLVED_INSTANCE, ORIGIN_INSTANCE
 from meshsleuth.diagnoser.ranking.answer.facts import Shown
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import Finding
-from meshsleuth.diagnoser.ranking.wording import listed
 
 _NEEDED_RATIO = 4.0
 _STRAY = 0.1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from meshsleuth.common.wording import some_of
 from meshsleuth.contracts.api.ranking import Status
 from meshsleuth.contracts.fleet.heartbeats import Stall
 from meshsleuth.diagnoser.counts.tallies import LOST, TOTAL, Tally
@@ -15,7 +16,6 @@ MAX_LAG_S = 10.0
 """Well above the 6 s for which a partition has no owner when a diagnoser dies."""
 MAX_LOST_SHARE = 0.1
 """A guess at how much can be missing before a failure could hide in it."""
-_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ def assess(
     if any(suspect.finding.role == "hint" for suspect in listed):
         summary += " The hints below are changes that are too weak to raise an alarm."
     if unmatched := blind_spots.unmatched_checks:
-        more = f" and {len(unmatched) - _NAMED} more" if len(unmatched) > _NAMED else ""
-        summary += f" The checks on {', '.join(unmatched[:_NAMED])}{more} have matched no call."
+        summary += f" The checks on {some_of(unmatched)} have matched no call."
     return "healthy", " ".join([summary, *of_host])
 
 
