@@ -1,39 +1,13 @@
 """What pods, Services and their changes mean. No cluster is needed."""
 
-import copy
-
 import pytest
 
 from meshsleuth.kubernetes.api import pods
+from meshsleuth.kubernetes.control_plane import failures
 from meshsleuth.kubernetes.controller.history import NamespaceHistory
 from meshsleuth.kubernetes.controller.services import service_networks, virtual_services
 from meshsleuth.platforms.assignment import Assignment
-
-
-def pod(name="web-5d-x", owner=("ReplicaSet", "web-5d"), labels=None, **spec):
-    owners = [{"kind": owner[0], "name": owner[1], "controller": True}] if owner else []
-    metadata = {"name": name, "uid": name, "ownerReferences": owners}
-    metadata["labels"] = {"pod-template-hash": "5d"} if labels is None else labels
-    status = {"name": "app", "restartCount": 0, "state": {"running": {}}, "lastState": {}}
-    container = {"name": "app", "image": "web:1", "resources": {"limits": {"memory": "64Mi"}}}
-    return {
-        "metadata": metadata,
-        "spec": {"containers": [container], "restartPolicy": "Always", **spec},
-        "status": {
-            "phase": "Running",
-            "podIPs": [{"ip": "10.0.0.2"}],
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "containerStatuses": [status],
-        },
-    }
-
-
-def changed(one, metadata=(), status=(), **container):
-    new = copy.deepcopy(one)
-    new["metadata"].update(metadata)
-    new["status"].update(status)
-    new["status"]["containerStatuses"][0].update(container)
-    return new
+from tests.kubernetes.objects import changed, pod, with_sidecar
 
 
 def leaving(one, **status):
@@ -93,6 +67,8 @@ def test_a_pod_runs_unless_its_node_is_down(ready, expected):
         (pod(), None),
         (pod(initContainers=[{"name": "linkerd-proxy"}]), "Linkerd already"),
         (changed(pod(), {"annotations": {"ambient.istio.io/redirection": "enabled"}}), "Istio"),
+        (pod(os={"name": "windows"}), "Windows"),
+        (pod(nodeSelector={"kubernetes.io/os": "windows"}), "Windows"),
         (pod(runtimeClassName="gvisor"), "kernel of its own"),
         (pod(containers=[{"name": "app", "image": "grafana/k6:1"}]), "load generator"),
         (pod(owner=None, restartPolicy="Never"), "one-off"),
@@ -110,6 +86,49 @@ def test_a_crash_loop_is_listed_with_its_cause_and_a_nodes_address_is_no_pods():
     entry = pods.describe(looping, None)
     assert (entry.fate, entry.restarts) == ("was killed for lack of memory", 3)
     assert pods.describe(pod(hostNetwork=True), None).addresses == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "policy", "expected"),
+    [
+        ("ReplicaSet", "Always", True),
+        ("StrimziPodSet", "Always", True),
+        ("Node", "Always", False),
+        ("Job", "OnFailure", False),
+        ("Workflow", "Never", False),
+        ("TaskRun", "Never", False),
+    ],
+)
+def test_a_pod_that_runs_to_its_end_is_never_deleted(owner, policy, expected):
+    assert pods.is_replaced_if_deleted(pod(owner=(owner, "x"), restartPolicy=policy)) is expected
+
+
+@pytest.mark.parametrize(
+    ("one", "mebibytes"),
+    [
+        pytest.param(pod(), 64, id="one-container"),
+        pytest.param(with_sidecar(pod()), 80, id="native-sidecar"),
+        pytest.param(pod(containers=[{"name": "app"}]), None, id="no-limit"),
+        pytest.param(
+            pod(containers=[{"name": "app"}], resources={"limits": {"memory": "1Gi"}}),
+            1024,
+            id="pod-level",
+        ),
+    ],
+)
+def test_a_pods_memory_limit_covers_the_containers_that_are_measured(one, mebibytes):
+    assert pods.total_memory_limit_of(one) == (mebibytes and mebibytes * 2**20)
+
+
+def test_a_native_sidecars_restarts_count():
+    assert pods.describe(with_sidecar(pod(), restartCount=2), None).restarts == 2
+
+
+def test_a_cluster_of_ipv6_is_refused_before_the_diagnosers_probe_gives_up():
+    ours = pod(labels={"meshsleuth.role": "launcher"})
+    failures.raise_if_failed(changed(ours, status={"podIP": "10.0.0.2"}))
+    with pytest.raises(failures.PodFailureError, match="IPv6"):
+        failures.raise_if_failed(changed(ours, status={"podIP": "fd00::2"}))
 
 
 def story(*steps):
@@ -166,6 +185,21 @@ KILLED = changed(pod(), lastState=ended(137, "a", "OOMKilled"), restartCount=1)
             [(job := pod(restartPolicy="Never"), changed(job, state=ended(0, "a")))],
             [],
             id="job-that-ends-well",
+        ),
+        pytest.param(
+            [
+                (
+                    with_sidecar(job),
+                    with_sidecar(changed(job, state=ended(0, "a")), state=ended(143, "b")),
+                )
+            ],
+            [],
+            id="job-whose-native-sidecar-is-stopped",
+        ),
+        pytest.param(
+            [(with_sidecar(job), with_sidecar(job, state=ended(0, "b")))],
+            ["exited: exited with status 0 (its container proxy)"],
+            id="native-sidecar-that-ends-early",
         ),
     ],
 )

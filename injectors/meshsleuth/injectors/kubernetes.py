@@ -50,26 +50,35 @@ class Kubernetes(Injector):
         return Workloads(cluster_of(self.stack.context), self._namespace)
 
     def find_targets(self, fault: KubernetesFault) -> list[str]:
-        if fault.kind == "scale":
-            if not self._workloads.scalable(str(fault.service)):
-                raise UserError(
-                    f"{self._namespace} has no Deployment or StatefulSet {fault.service}."
-                )
+        if fault.to is not None:
+            self._require_scalable(str(fault.service), fault.to)
             return [str(fault.service)]
         found = [
             pod
-            for pod in self._workloads.pods()
-            if pods.state_of(pod) == "running" and not pods.is_leaving(pod)
+            for pod in self._workloads.running_pods()
             if fault.pod == pods.name_of(pod) or fault.service == pods.service_of(pod)
         ]
         if not found:
             what = fault.pod or f"of the workload {fault.service}"
             raise UserError(f"No pod {what} is running in {self._namespace}. Check the name.")
-        if not pods.is_replaced_if_deleted(found[0]):
+        # A Job or a lone pod may have the name of a Deployment.
+        if not (replaced := list(filter(pods.is_replaced_if_deleted, found))):
             raise UserError(
                 f"Nothing would replace {pods.name_of(found[0])}, so it is not deleted."
             )
-        return sorted(map(pods.name_of, found))[: fault.replicas or 1]
+        return sorted(map(pods.name_of, replaced))[: fault.replicas or 1]
+
+    def _require_scalable(self, name: str, replicas: int) -> None:
+        if not (workload := self._workloads.scalable(name)):
+            raise UserError(f"{self._namespace} has no Deployment or StatefulSet {name}.")
+        spec = workload["spec"]
+        policy = spec.get("persistentVolumeClaimRetentionPolicy", {}).get("whenScaled")
+        if policy == "Delete" and spec.get("volumeClaimTemplates") and replicas < spec["replicas"]:
+            raise UserError(
+                f"Scaling {name} down would delete its volumes, which no undo brings back: its "
+                "persistentVolumeClaimRetentionPolicy has 'whenScaled: Delete'. "
+                "Set that to Retain, or use the kind 'delete_pod'."
+            )
 
     def apply(self, fault: KubernetesFault, injection: Injection) -> None:
         workloads, targets = self._workloads, injection.targets

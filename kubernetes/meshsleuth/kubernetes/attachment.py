@@ -139,7 +139,8 @@ class Attachment:
         confirmation, confirmed = Confirmation(settings.assignment.revision), set[str]()
 
         def unconfirmed(ours: Sequence[Object]) -> Iterator[str]:
-            nodes = {pod["spec"]["nodeName"] for pod in self._workloads.running_pods()}
+            running = self._workloads.running_pods()
+            nodes = {pod["spec"]["nodeName"] for pod in running if not pods.is_on_windows(pod)}
             ready = {(pods.role_of(p), p["spec"]["nodeName"]): p for p in ours if pods.is_ready(p)}
             for node in sorted((nodes or {node for _, node in ready}) - confirmed):
                 attacher = ready.get(("attacher", node)) if ("launcher", node) in ready else None

@@ -54,7 +54,7 @@ class NamespaceCoverage(Coverage):
         for pod in self._workloads.running_pods():
             service, main = pods.service_of(pod), pods.containers_of(pod)[0]
             found[service]["image"] = pods.statuses_of(pod)[main["name"]]["imageID"]
-            limits[service] += map(pods.memory_limit_of, pod["spec"]["containers"])
+            limits[service].append(pods.total_memory_limit_of(pod))
         for service, own in limits.items():
             if all(own):
                 found[service]["memory_limit_bytes"] = sum(filter(None, own))

@@ -107,7 +107,9 @@ class KubernetesPlatform(Platform):
         self, service: str | None, since: datetime, until: datetime
     ) -> Iterator[tuple[str, str]]:
         for pod in Workloads(self._cluster, self._namespace).running_pods():
-            containers = [one["name"] for one in pod["spec"]["containers"]]
+            containers = [one["name"] for one in pods.lasting_containers_of(pod)]
             for container in containers if service in (None, pods.service_of(pod)) else ():
-                name = pods.name_of(pod) + (f".{container}" if containers[1:] else "")
-                yield name, text_between(self._cluster, pod, container, since, until)
+                # The API refuses to give the log of a container that has never started.
+                if pods.statuses_of(pod).get(container, {}).get("containerID"):
+                    name = pods.name_of(pod) + (f".{container}" if containers[1:] else "")
+                    yield name, text_between(self._cluster, pod, container, since, until)

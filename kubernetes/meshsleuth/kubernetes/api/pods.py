@@ -54,9 +54,18 @@ def service_of(pod: Object) -> str:
 
 
 def is_replaced_if_deleted(pod: Object) -> bool:
-    """A Job's would be too, but its work would be done twice."""
+    """One that runs to an end, as a Job's or a workflow's does, would lose its work."""
     owner = owner_of(pod)
-    return owner is not None and owner["kind"] not in ("Job", "Node")
+    return owner is not None and owner["kind"] != "Node" and _restarts_always(pod)
+
+
+def _restarts_always(pod: Object) -> bool:
+    return bool(pod["spec"].get("restartPolicy", "Always") == "Always")
+
+
+def is_on_windows(pod: Object) -> bool:
+    selected = pod["spec"].get("nodeSelector", {}).get("kubernetes.io/os")
+    return "windows" in (selected, pod["spec"].get("os", {}).get("name"))
 
 
 def is_leaving(pod: Object) -> bool:
@@ -101,6 +110,16 @@ def containers_of(pod: Object) -> list[Object]:
     return sorted(found, key=lambda container: container["name"] != main)
 
 
+def lasting_containers_of(pod: Object) -> list[Object]:
+    """Leave out the init containers, but for the native sidecars, which run beside the others."""
+    first = pod["spec"].get("initContainers", ())
+    return [*pod["spec"]["containers"], *filter(is_native_sidecar, first)]
+
+
+def is_native_sidecar(init_container: Object) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
 def statuses_of(pod: Object) -> dict[str, Object]:
     """By the containers' names."""
     lists = (pod["status"].get(key, ()) for key in ("containerStatuses", "initContainerStatuses"))
@@ -116,6 +135,11 @@ def memory_limit_of(container: Object) -> int | None:
     return int(parse_quantity(limit)) if limit else None
 
 
+def total_memory_limit_of(pod: Object) -> int | None:
+    limits = list(map(memory_limit_of, lasting_containers_of(pod)))
+    return sum(filter(None, limits)) if all(limits) else memory_limit_of(pod["spec"])
+
+
 def state_of(pod: Object) -> State:
     """It runs while any of its containers does, since that one may still serve."""
     statuses = pod["status"].get("containerStatuses") or ()
@@ -129,6 +153,7 @@ def describe(pod: Object, skipped: str | None) -> Container:
     last = max(map(last_exit_of, statuses), key=lambda one: one.get("finishedAt") or "", default={})
     # On the host's network, the address is also that of the kubelet and of NodePort clients.
     addresses = () if pod["spec"].get("hostNetwork") else pod["status"].get("podIPs") or ()
+    lasting = {container["name"] for container in lasting_containers_of(pod)}
     return Container(
         id=uid_of(pod),
         name=name_of(pod),
@@ -139,7 +164,9 @@ def describe(pod: Object, skipped: str | None) -> Container:
         exit_code=last.get("exitCode") if state == "exited" else None,
         oom_killed=state == "exited" and last.get("reason") == "OOMKilled",
         skipped=skipped,
-        restarts=sum(status["restartCount"] for status in statuses),
+        restarts=sum(
+            one["restartCount"] for name, one in statuses_of(pod).items() if name in lasting
+        ),
         last_exit_code=last.get("exitCode"),
     )
 
@@ -156,6 +183,8 @@ def is_watched(pod: Object, assignment: Assignment) -> bool:
 def _obstacle(pod: Object) -> str | None:
     if pod["spec"].get("hostNetwork"):
         return skipping.HOST_NETWORK
+    if is_on_windows(pod):
+        return "it runs on Windows"
     meshes = [_MESH_PROXIES.get(container["name"]) for container in containers_of(pod)]
     if (pod["metadata"].get("annotations") or {}).get(_AMBIENT_MARK) == "enabled":
         meshes.append("Istio")
@@ -168,6 +197,6 @@ def _outside_role(pod: Object) -> str | None:
     main = containers_of(pod)[0]
     if reason := skipping.for_programs([main.get("image", ""), *main.get("command", ())[:1]]):
         return reason
-    if not owner_of(pod) and pod["spec"].get("restartPolicy", "Always") != "Always":
+    if not owner_of(pod) and not _restarts_always(pod):
         return "it is a one-off pod, whose requests count as coming from outside"
     return None

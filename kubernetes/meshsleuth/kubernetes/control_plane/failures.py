@@ -39,6 +39,12 @@ def raise_if_refused(events: Iterable[Object]) -> None:
 
 def raise_if_failed(pod: Object) -> None:
     role, node = pods.role_of(pod), pod["spec"].get("nodeName")
+    if ":" in pod["status"].get("podIP", ""):
+        raise PodFailureError(
+            "kernel",
+            f"Our {role} on {node} has IPv6 as its first address, and our diagnoser listens only "
+            "on IPv4. Use a cluster whose first address family is IPv4.",
+        )
     for status in pods.statuses_of(pod).values():
         waiting, end = status["state"].get("waiting") or {}, pods.last_exit_of(status)
         if waiting.get("reason") in _NO_IMAGE:

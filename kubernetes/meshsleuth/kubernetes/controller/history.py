@@ -138,7 +138,15 @@ def _exit(
     if end.get("reason") == "OOMKilled":
         yield "memory_kill", memory_kill_text(pods.memory_limit_of(container)) + which
     is_main = container in pod["spec"]["containers"]
+    if not is_main and pods.is_native_sidecar(container) and _has_finished_its_work(pod):
+        return  # The kubelet has stopped it.
     policy = pod["spec"].get("restartPolicy") if is_main else container.get("restartPolicy")
     # A Job's container, or an init container, is meant to end.
     if end["exitCode"] or policy == "Always":
         yield "exited", f"exited with status {end['exitCode']}{which}"
+
+
+def _has_finished_its_work(pod: Object) -> bool:
+    statuses = pod["status"].get("containerStatuses") or ()
+    is_job = pod["spec"].get("restartPolicy") != "Always"
+    return is_job and all("terminated" in status["state"] for status in statuses)
