@@ -1,0 +1,92 @@
+"""The tool `status`."""
+
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+
+from meshsleuth.cli.mcp.answer import Answer, fields_of, first, moment
+from meshsleuth.cli.mcp.tool import NO_TRAFFIC, api_tool, clock_of
+from meshsleuth.cli.mcp.tools.faults import fault_line
+from meshsleuth.common.web.models import Input, Page
+from meshsleuth.common.wording import counted
+from meshsleuth.contracts.api.client import Client, UnreachableError
+from meshsleuth.contracts.api.ranking import Ranking
+from meshsleuth.contracts.api.services import Service, Services
+from meshsleuth.contracts.faults.spec import Fault
+
+_MOST_SERVICES, _MOST_FAULTS, _MOST_NOTES = 40, 5, 4
+
+
+class Arguments(Input):
+    """Say whether the stack is healthy, what each service and its containers are doing, which
+    faults are in force, and what time it is. Call it right after deploying a fix, and pass its
+    time to other tools as `start`.
+    """
+
+
+def _ask(_: Arguments, diagnoser: Client) -> Answer:
+    listing = diagnoser.get("/api/v1/services", Services)
+    ranking = diagnoser.get("/api/v1/ranking", Ranking)
+    faults = diagnoser.get("/api/v1/faults", Page[Fault]).items
+    answer = Answer(
+        f"{ranking.status}, with {counted(len(listing.items), 'service')} "
+        f"and {counted(len(faults), 'fault')} in force. Counts are since {moment(ranking.start)}.",
+        [ranking.summary, *first([*map(fault_line, faults)], _MOST_FAULTS, "fault")],
+    )
+    notes = {service.name: [*_notes(service)] for service in listing.items}
+    services = sorted(listing.items, key=lambda s: (not notes[s.name], -s.failed_calls, -s.calls))
+    for one in services[:_MOST_SERVICES]:
+        counts = f"{counted(one.calls, 'call')}, {one.failed_calls:,} failed"
+        answer.data.append(f"{one.name}: {counts}, {counted(one.sidecars, 'sidecar')}")
+        answer.data += [f"  {note}" for note in first(notes[one.name], _MOST_NOTES, "note")]
+    if hidden := services[_MOST_SERVICES:]:
+        answer.advice.append(f"Left out: {counted(len(hidden), 'quieter service')}.")
+    if listing.attacher == "silent":
+        answer.advice.append("New containers get no sidecar. Run `meshsleuth attach` again.")
+    if not services:
+        answer.advice.append("Next: no service has reported. Run `meshsleuth up` or `attach`.")
+    elif ranking.status == "suspects":
+        answer.advice.append("Next: `rank` gives the cause.")
+    elif not any(one.calls for one in services):
+        answer.advice.append(NO_TRAFFIC)
+    try:
+        answer.advice.append(
+            f'To see only what happens from now on, pass start="{_mark(diagnoser)}".'
+        )
+    except UnreachableError as error:
+        answer.data.insert(0, f"The diagnoser is not ready. {error}")
+    return answer
+
+
+def _mark(diagnoser: Client) -> str:
+    """Wait for the next whole second. Counts go by the second, so only that start splits them."""
+    now = clock_of(diagnoser)
+    mark = now.replace(microsecond=0) + timedelta(seconds=1)
+    time.sleep((mark - now).total_seconds())
+    return moment(mark)
+
+
+def _notes(service: Service) -> Iterator[str]:
+    for container in service.containers:
+        troubles = ("fate", "restarts", "held", "skipped", "problem", "inbound_left_alone")
+        if trouble := fields_of(container, *troubles):
+            yield f"container {container.name} is {container.state}: {trouble}"
+        if unseen := len(container.unseen_connections):
+            yield (
+                f"container {container.name} has {counted(unseen, 'connection')} from before its "
+                "sidecar, whose calls are unseen until the container restarts"
+            )
+    for sidecar in service.instances:
+        if sidecar.state == "silent":
+            yield f"a sidecar has been silent since {moment(sidecar.last_seen)}"
+        losses = ("dropped_records", "unparsed_connections", "refused_connections")
+        if loss := fields_of(sidecar, *losses):
+            yield f"a sidecar has {loss}"
+    if gaps := fields_of(service, "hidden_by_tls", "skipped_checks"):
+        yield gaps
+    for queue in service.queues:
+        if queue.published > queue.consumed:
+            yield f"queue {queue.name}: published={queue.published}, consumed={queue.consumed}"
+
+
+TOOL = api_tool("status", Arguments, _ask)
