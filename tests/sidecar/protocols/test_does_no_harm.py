@@ -200,7 +200,8 @@ def test_a_dead_service_resets_and_the_call_keeps_its_name(rig):
 def test_an_upgraded_connection_is_judged_at_once_and_then_relayed(rig):
     trace, sent = request(headers=b"Connection: Upgrade\r\nUpgrade: websocket\r\n")
     switch = (
-        b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+        b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        b"Sec-WebSocket-Accept: s3pPLMBiTH2cxaQ9kYGzzhZRbKo=\r\n\r\n"  # It holds "h2c" by chance.
     )
     rig.server.script = lambda c: (
         read_until(c, sent),

@@ -23,7 +23,7 @@ STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})(?:[ \t]*;[^\r\n]*)?\r\n")
 _NAMES = (
     *(b"content-length", b"transfer-encoding", b"content-type", b"expect", b"connection"),
-    *(b"host", b"user-agent", b"content-encoding", b"prefer", b"x-amz-target"),
+    *(b"upgrade", b"host", b"user-agent", b"content-encoding", b"prefer", b"x-amz-target"),
     *IDEMPOTENCY_HEADERS,
 )
 _FIELD = re.compile(rb"\n(%b):[ \t]*([^\r]*)" % b"|".join(_NAMES + ID_HEADERS), re.IGNORECASE)

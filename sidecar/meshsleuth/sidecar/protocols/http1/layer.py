@@ -377,7 +377,7 @@ class Http1Layer(DuplexLayer):
             return end
         call, fields = exchange.call, framing.fields_of(head)
         call.status = status
-        if status == 101 and b"h2c" in head.lower():
+        if status == 101 and fields.get(b"upgrade", b"").lower() == b"h2c":
             # If the client has sent more than this request, we cannot tell where its frames begin.
             is_last = len(self._pending) == 1 and not self.is_amid_request
             exchange.switches_to_http2 = is_last and self._requests == "reading"
