@@ -11,6 +11,7 @@ import grpc
 import pytest
 
 from meshsleuth.sidecar.protocols.http2 import frames as h2
+from tests.sidecar.engines import RunningEngine
 from tests.support import greeter
 from tests.support.harness import (
     Mesh,
@@ -21,7 +22,7 @@ from tests.support.harness import (
     require,
     start_nginx,
 )
-from tests.support.servers import RawServer, connect, read_all
+from tests.support.servers import RawServer, connect, read_all, read_until
 
 
 @pytest.fixture(scope="module")
@@ -209,6 +210,24 @@ def test_an_accepted_upgrade_goes_on_as_http2(rig):
 
     assert subprocess.check_output(command) == b"2 500"
     assert rig.mesh.transaction(trace)["calls"][0]["status"] == 500
+
+
+@pytest.mark.parametrize("has_said_so", [False, True])
+def test_a_client_is_told_to_go_away_only_if_its_server_has_not_done_so(has_said_so):
+    """A later GOAWAY that names a higher stream is an error, which ends the streams under way."""
+    said = h2.make_frame(h2.SETTINGS, 0, 0, b"")
+    said += h2.make_frame(h2.GOAWAY, 0, 0, b"\0\0\0\1" + bytes(4)) * has_said_so
+    with (
+        RunningEngine() as sidecar,
+        RawServer(lambda c: (c.recv(99), c.sendall(said), read_all(c))) as server,
+        connect(sidecar.port_to(server.port, inbound=True, peer=None)) as client,
+    ):
+        client.sendall(h2.PREFACE)
+        read_until(client, said)
+
+        ours = sidecar.call(sidecar.handlers()[0].layer.go_away)
+
+    assert ours == (b"" if has_said_so else h2.GRACEFUL_GOAWAY)
 
 
 def test_a_server_that_does_not_speak_http2_is_heard_at_once(rig):

@@ -221,6 +221,8 @@ class Http2Layer(DuplexLayer):
                     yield from self._answer(frame, None)
                 else:
                     if frame.kind == h2.GOAWAY:
+                        # Ours would name a higher stream, which RFC 9113 forbids after this one.
+                        self._told_to_go_away = True
                         self._forget_streams_after(int.from_bytes(frame.content[:4]) & 0x7FFFFFFF)
                     self._to_client.append(frame.raw)
             if not self._greeted and bytes(self._server_frames.held[3:4]) not in (b"", b"\x04"):
