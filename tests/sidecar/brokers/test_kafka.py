@@ -194,6 +194,17 @@ def test_a_refused_login_fails_connect():
     assert replay(Kafka, packets).calls == [("connect", "58", "58 SASL_AUTHENTICATION_FAILED")]
 
 
+@pytest.mark.parametrize(("code", "fails"), [(9, False), (78, False), (106, False), (29, True)])
+def test_a_fetch_passes_with_an_error_that_its_client_handles(code, fails):
+    request = struct.pack("!hhih", 1, 7, 1, -1)
+    response = struct.pack("!iihii", 1, 0, code, 0, 0)
+    packets = [(data is request, len(data).to_bytes(4) + data) for data in (request, response)]
+
+    ((operation, error_code, reason),) = replay(Kafka, packets).calls
+
+    assert (operation, error_code, bool(reason)) == ("fetch", str(code), fails)
+
+
 def test_a_work_joins_the_request_that_published_it(mesh, kafka, queue):
     with App() as front, tap_on(kafka) as for_web, tap_on(kafka) as for_worker:
         door, web_exits = mesh.add_sidecar("web", front.port, {"broker": for_web.port})

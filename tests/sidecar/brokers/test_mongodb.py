@@ -1,10 +1,13 @@
 """Commands to a real MongoDB, from pymongo and from PHP's driver."""
 
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pymongo
 import pytest
+from bson import Int64, encode
 from pymongo import errors
+from pymongo.server_api import ServerApi
 
 from meshsleuth.contracts.protocols.mongodb.decoder import Mongodb
 from meshsleuth.contracts.records import BACKGROUND, WAITED
@@ -105,6 +108,37 @@ def test_a_duplicate_key_passes_but_hides_no_other_error(sidecar, orders):
     assert sidecar.failures == [("update orders", "14")]
 
 
+def test_an_error_among_the_results_of_a_bulk_write_fails_it(sidecar, orders):
+    wrong = pymongo.UpdateOne({}, {"$inc": {"text": 1}}, namespace="shop.orders")
+    with pytest.raises(errors.ClientBulkWriteException):
+        orders.database.client.bulk_write([wrong])
+
+    assert sidecar.failures == [("bulkWrite", "14")]
+    assert sidecar.named("bulkWrite")[0].reason.startswith("14 Cannot apply $inc")
+
+
+def test_a_missing_index_fails_a_query_but_not_set_up_code(sidecar, orders):
+    with pytest.raises(errors.OperationFailure):
+        orders.database.command("collMod", "orders", index={"name": "absent", "hidden": True})
+    with pytest.raises(errors.OperationFailure):
+        orders.find_one({"$text": {"$search": SECRET}})
+
+    assert sidecar.named("collMod orders")[0].error_code == "27"
+    assert sidecar.failures == [("find orders", "27")]
+
+
+def test_a_change_stream_that_is_closed_while_it_waits_passes(sidecar, orders, stored):
+    waits = {"currentOp": 1, "op": "getmore", "ns": "shop.orders", "active": True}
+    with orders.watch(max_await_time_ms=20_000) as changes, ThreadPoolExecutor() as pool:
+        cursor = Int64(changes._cursor.cursor_id)
+        waiting = pool.submit(next, changes)
+        eventually(lambda: stored.database.client.admin.command(waits)["inprog"])
+        orders.database.command("killCursors", "orders", cursors=[cursor])
+        assert waiting.exception(20).code == 237
+
+    assert not sidecar.failures
+
+
 @pytest.mark.parametrize(
     ("expression", "kept"),
     [
@@ -194,10 +228,14 @@ def test_the_driver_tries_an_aborted_write_again(sidecar, port):
     assert sidecar.failures == [("insert orders", "91")] * 2
 
 
-@pytest.mark.parametrize("operation", ["insert orders", "update orders"])
-def test_a_transaction_cannot_commit_after_an_abort(sidecar, orders, stored, operation):
+@pytest.mark.parametrize(
+    ("operation", "api"),
+    [("insert orders", None), ("update orders", None), ("update orders", ServerApi("1", True))],
+)
+def test_a_transaction_cannot_commit_after_an_abort(sidecar, port, stored, operation, api):
     sidecar.break_broker("abort", operation)
-    with orders.database.client.start_session() as session:
+    with client_of(port, server_api=api) as client, client.start_session() as session:
+        orders = client.shop.orders
         session.start_transaction()
         with pytest.raises(errors.NotPrimaryError) as raised:  # noqa: PT012
             orders.insert_one({}, session=session)
@@ -209,6 +247,17 @@ def test_a_transaction_cannot_commit_after_an_abort(sidecar, orders, stored, ope
     assert raised.value.has_error_label("TransientTransactionError")
     assert stored.count_documents({}) == 1
     assert sidecar.failures == [(operation, "91")]
+
+
+def test_a_command_that_is_not_read_is_not_aborted():
+    """Its documents may come first. What follows them could name a transaction."""
+    documents = b"documents\0" + encode({"text": "x" * 40_000})
+    sections = b"\1" + (4 + len(documents)).to_bytes(4, "little") + documents
+    sections += b"\0" + encode({"insert": "orders", "autocommit": False})
+    request = struct.pack("<5i", 20 + len(sections), 1, 0, 2013, 0) + sections
+    decoder = Mongodb(27017)
+
+    assert not decoder.errors_for(decoder.read_request(request, 0).exchange)
 
 
 def test_an_aborted_commit_can_be_tried_again(sidecar, orders, stored):

@@ -12,6 +12,7 @@ from meshsleuth.contracts.protocols.sql.mysql import Mysql
 from tests.sidecar.databases.conversations import assert_same_under_any_split, outline, recording
 from tests.support.databases import mysql_program, php, running_mariadb
 from tests.support.harness import eventually, free_port, require
+from tests.support.servers import read_all
 
 PASSES = None, None
 LOGIN = ["--no-defaults", "-h127.0.0.1", "-uapp", "-ps3cret-pass"]
@@ -154,6 +155,16 @@ def test_the_load_client_gets_exact_counts(sidecar, port):
     assert not any(call.phase for call in sidecar.calls)
 
 
+def test_a_lock_that_nowait_does_not_get_passes(sidecar, port, direct):
+    direct.begin()
+    run(direct, "insert into orders values (1, null)")
+    with connect(port) as db, pytest.raises(pymysql.OperationalError):
+        run(db, "select id from orders for update nowait")
+
+    (call,) = statements(sidecar.calls)
+    assert (call.error_code in ("1205", "3572"), call.phase) == (True, None)
+
+
 def test_a_wrong_password_fails_connect(sidecar, port):
     with pytest.raises(pymysql.OperationalError):
         connect(port, password="hunter2")
@@ -257,9 +268,13 @@ def test_a_lost_reply_has_done_its_work(sidecar, port, direct):
 @pytest.mark.parametrize("reads", [False, True])
 def test_a_probe_that_only_opens_the_port_is_no_call(sidecar, port, reads):
     with socket.create_connection(("127.0.0.1", port)) as probe:
-        assert not reads or probe.recv(100)
+        if reads:
+            probe.recv(100)
+            probe.shutdown(socket.SHUT_WR)
+            read_all(probe)  # MySQL answers with an error.
     with connect(port) as connection:
         run(connection, "select 1")
     eventually(lambda: statements(sidecar.calls))
     assert [call.operation for call in sidecar.calls].count("connect") == 1
+    assert not sidecar.monitor.unparsed_connections
     assert not any(call.phase for call in sidecar.calls)

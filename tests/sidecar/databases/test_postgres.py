@@ -106,6 +106,35 @@ def test_an_error_in_a_pipeline_fails_one_call_and_the_skipped_are_none(sidecar,
     ]
 
 
+@pytest.mark.parametrize("tables", [("missing", "orders"), ("orders", "missing", "orders")])
+def test_of_statements_that_are_prepared_together_the_wrong_one_fails(sidecar, port, tables):
+    with connect(port) as db:
+        db.pgconn.enter_pipeline_mode()
+        for number, table in enumerate(tables):
+            db.pgconn.send_prepare(b"s%d" % number, f"select id from {table}".encode())
+        db.pgconn.pipeline_sync()
+        eventually(lambda: sidecar.calls[1:])
+        db.close()
+
+    assert [row[:2] for row in outline(sidecar.calls)[1:]] == [("SELECT missing", "42P01")]
+
+
+@pytest.mark.parametrize("is_sent_ahead", [False, True])
+def test_the_server_owes_an_answer_to_a_copy_once_all_data_is_sent(server, direct, is_sent_ahead):
+    """pgx does not wait until the server asks for the data."""
+    with recording(server) as (port, packets), connect(port) as db:  # noqa: SIM117
+        with db.cursor().copy("copy orders from stdin") as copy:
+            copy.write_row((1, None))
+    (asked,) = [at for at, (_, data) in enumerate(packets) if data.startswith(b"G")]
+    (done,) = [at for at, (_, data) in enumerate(packets) if data.endswith(b"c\0\0\0\4")]
+    if is_sent_ahead:
+        packets.insert(done, packets.pop(asked))
+
+    (call,) = play(Postgres, packets[: done + 1])[2].open_calls()
+
+    assert (call.operation, call.streaming) == ("COPY orders", False)
+
+
 def test_asyncpg_and_php_give_the_same_names(sidecar, port):
     async def query():
         db = await asyncpg.connect(host="127.0.0.1", port=port, user="postgres", ssl=False)

@@ -10,7 +10,13 @@ from aiohttp import web
 
 from meshsleuth.contracts.protocols.redis.decoder import Redis
 from meshsleuth.contracts.records import WAITED
-from tests.sidecar.databases.conversations import assert_same_under_any_split, outline, recording
+from meshsleuth.sidecar.protocols.contexts import CLIENT, SERVER
+from tests.sidecar.databases.conversations import (
+    assert_same_under_any_split,
+    outline,
+    play,
+    recording,
+)
 from tests.support.databases import php, running_cache
 from tests.support.harness import eventually, fetch, frozen, require
 from tests.support.servers import App
@@ -87,6 +93,33 @@ def test_messages_of_a_subscription_are_no_replies(server, direct, protocol):
 
     names = [row[0] for row in commands(assert_same_under_any_split(Redis, packets))]
     assert names == ["SUBSCRIBE", "PING", "UNSUBSCRIBE"]
+
+
+def test_after_a_reset_an_array_is_a_reply_again(sidecar, port):
+    connection = redis.Connection(host="127.0.0.1", port=port, protocol=2)
+    for command in ("SUBSCRIBE a", "RESET", "KEYS none"):
+        connection.send_command(*command.split())
+        connection.read_response()
+    connection.disconnect()
+
+    assert commands(sidecar.calls) == [(name, *PASSES) for name in ("SUBSCRIBE", "RESET", "KEYS")]
+
+
+def test_asking_whether_the_server_is_a_sentinel_passes(sidecar, port):
+    """StackExchange.Redis does, on each new connection."""
+    with connect(port) as client, pytest.raises(redis.ResponseError):
+        client.execute_command("SENTINEL", "MASTERS")
+
+    assert commands(sidecar.calls) == [("SENTINEL", "ERR", None)]
+
+
+def test_a_search_that_does_not_parse_loses_its_words():
+    """These servers lack the search module, whose error quotes nothing."""
+    error = b"-Syntax error at offset 6 near hunter2\r\n"
+
+    calls = play(Redis, [(CLIENT, b"FT.SEARCH shop hunter2(\r\n"), (SERVER, error)])[1]
+
+    assert outline(calls) == [("FT.SEARCH", "ERR", "Syntax error at offset ? near ?")]
 
 
 def test_a_full_server_fails_the_write(sidecar, port, direct):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from meshsleuth.contracts.protocols.base import Decoder, Rejection, UndecodableError
 from meshsleuth.contracts.protocols.parts import Exchange, Part
+from meshsleuth.contracts.protocols.registry import DECODERS
 from meshsleuth.sidecar.protocols.decoded.layer import MAX_OPEN_CALLS, DecoderLayer
 from tests.sidecar.engines import RunningEngine
 from tests.sidecar.layers import converse
@@ -161,6 +162,27 @@ def exchange(sidecar, server, *pieces):
             eventually(lambda: not any(sidecar.call(one.has_news) for one in sidecar.handlers()))
         client.shutdown(socket.SHUT_WR)
         return read_all(client)
+
+
+@pytest.mark.parametrize(
+    ("opening", "protocols"),
+    [
+        pytest.param(b"\0\0\0\x14\0\3\0\1\0\0\0\0\0\6sarama\0\0\0\0", ["kafka"], id="metadata"),
+        pytest.param(b"\0\0\0\x10\0\3\0\0user\0a\0\0", ["postgres"], id="postgres-3.0"),
+        pytest.param(b"\0\0\0\x10\0\3\0\2user\0a\0\0", ["postgres"], id="postgres-3.2"),
+        pytest.param(b"\0\0\0\x08\x04\xd2\x16\x2f", ["postgres"], id="postgres-asks-for-tls"),
+        pytest.param(
+            b"\0\0\0\x2d" + bytes(12) + b"\0\0\x75\x30" + bytes(11) + b"\x10" + bytes(17),
+            [],
+            id="zookeeper",
+        ),
+        pytest.param(b"\4\0\0\0\5\0\0\0\0", [], id="cassandra"),
+    ],
+)
+def test_no_other_decoder_claims_an_opening_or_makes_it_wait(opening, protocols):
+    answers = {one.name: one.recognizes(opening, b"") for one in DECODERS}
+
+    assert {n: a for n, a in answers.items() if a is not False} == dict.fromkeys(protocols, True)
 
 
 def test_a_connection_gets_the_decoder_that_recognizes_it(sidecar, echo):

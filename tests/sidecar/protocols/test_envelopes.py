@@ -53,6 +53,11 @@ def errors(code, **more):
             errors("GRAPHQL_VALIDATION_FAILED"),
             ("query Stock", "GRAPHQL_VALIDATION_FAILED", None),
         ),
+        (
+            STOCK,
+            errors("NullValueInNonNullableField"),
+            ("query Stock", "NullValueInNonNullableField", "NullValueInNonNullableField: No ?"),
+        ),
         (STOCK, errors(None, path=["stock"]), ("query Stock", None, "GraphQL error: No ?")),
         (
             {"query": "query A { a } mutation Pay { pay }", "operationName": "Pay"},

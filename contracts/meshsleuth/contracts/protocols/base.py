@@ -4,6 +4,7 @@ A decoder is sans-IO: it is shown a connection's bytes, and says what they mean.
 `DecoderLayer` does the forwarding, so a decoder with a bug can cost a record but not a byte.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import ClassVar, Final, Literal, NamedTuple
@@ -137,3 +138,10 @@ def opens_with(data: bytes, *openings: bytes) -> bool | None:
     if data.startswith(openings):
         return True
     return None if any(opening.startswith(data) for opening in openings) else False
+
+
+def opens_like(data: bytes, pattern: re.Pattern[bytes], example: bytes) -> bool | None:
+    """The same for first bytes that vary. The `example` stands in for those that have not come."""
+    if not pattern.match(data + example[len(data) :]):
+        return False
+    return True if len(data) >= len(example) else None

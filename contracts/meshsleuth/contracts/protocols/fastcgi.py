@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from http.client import responses
 
-from meshsleuth.contracts.protocols.base import Decoder, Rejection, UndecodableError
+from meshsleuth.contracts.protocols.base import Decoder, Rejection, UndecodableError, opens_like
 from meshsleuth.contracts.protocols.error_messages import without_quoted_values
 from meshsleuth.contracts.protocols.http import Http
 from meshsleuth.contracts.protocols.parts import Exchange, Header, HttpExchange, Part
@@ -111,9 +111,7 @@ class FastCgi(Decoder):
 
     @staticmethod
     def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
-        if from_server or not _OPENING.match(from_client + _USUAL_OPENING[len(from_client) :]):
-            return False
-        return True if len(from_client) >= len(_USUAL_OPENING) else None
+        return False if from_server else opens_like(from_client, _OPENING, _USUAL_OPENING)
 
     def read_request(self, data: bytes, start: int) -> Part | None:
         if len(data) < start + _RECORD.size:

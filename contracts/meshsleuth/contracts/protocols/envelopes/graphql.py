@@ -25,7 +25,7 @@ _OPERATION = re.compile(
 _MAX_DOCUMENT_LENGTH = 2**17
 _SERVER_ERROR = re.compile(
     r"internal|unexpected|unknown|unavailable|timeout|timed_out|downstream|subrequest|gateway"
-    r"|datafetchingexception|server_error|postgres-error|\A5\d\d\Z",
+    r"|datafetchingexception|nullvalueinnonnullablefield|server_error|postgres-error|\A5\d\d\Z",
     re.IGNORECASE,
 )
 _CODE = re.compile(r"[\w.-]{1,60}")

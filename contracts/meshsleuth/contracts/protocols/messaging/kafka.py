@@ -15,6 +15,7 @@ from meshsleuth.contracts.protocols.base import (
     Rejection,
     SpanAttributes,
     UndecodableError,
+    opens_like,
 )
 from meshsleuth.contracts.protocols.messaging import kafka_errors, work
 from meshsleuth.contracts.protocols.messaging.kafka_fields import (
@@ -40,7 +41,10 @@ _FLEXIBLE_FROM = {_PRODUCE: 9, _FETCH: 12, _METADATA: 9, _LOGIN: 2}
 _NEWEST = {_PRODUCE: 13, _FETCH: 18, _METADATA: 13, _LOGIN: 2}
 """A later version may be laid out otherwise, so it is only framed."""
 _TOPIC_IDS_FROM = 13
-_OPENING = re.compile(rb"\0...\0[\0-\3\x0a\x11\x12]\0[\0-\x14]....(?:\0.|\xff\xff)", re.DOTALL)
+_OPENING = re.compile(
+    rb"\0...(?!\0{4})\0[\0-\3\x0a\x11\x12]\0[\0-\x14]....(?:\0.|\xff\xff)", re.DOTALL
+)
+"""ZooKeeper's clients open with what would be a produce of version 0, which Kafka has dropped."""
 _USUAL_OPENING = b"\0\0\0\x20\0\x12\0\3\0\0\0\1\0\7"
 _HEAD_BYTES = 2048
 """Enough for a request's header and its first topic."""
@@ -92,13 +96,9 @@ class Kafka(Decoder):
 
     @staticmethod
     def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
-        if from_server or not _OPENING.match(from_client + _USUAL_OPENING[len(from_client) :]):
-            return False
-        if len(from_client) < len(_USUAL_OPENING):
-            return None
-        return int.from_bytes(from_client[:4]) >= 10 + int.from_bytes(
-            from_client[12:14], signed=True
-        )
+        is_request = False if from_server else opens_like(from_client, _OPENING, _USUAL_OPENING)
+        client_id_bytes = int.from_bytes(from_client[12:14], signed=True)
+        return is_request and int.from_bytes(from_client[:4]) >= 10 + client_id_bytes
 
     def read_request(self, data: bytes, start: int) -> Part | None:
         if not self._requests.reader:

@@ -24,8 +24,8 @@ _NAMES = {
     87: "INVALID_RECORD",
     100: "UNKNOWN_TOPIC_ID",
 }
-_HANDLED_BY_CLIENTS = frozenset({1, 6, 46, 70, 71, 74, 75})
-"""An expired offset, a leader that has moved, a duplicate, and stale sessions or epochs."""
+_HANDLED_BY_CLIENTS = frozenset({1, 6, 9, 46, 70, 71, 74, 75, 78, 106})
+"""An expired offset, a partition that has moved, a duplicate, and stale sessions or epochs."""
 
 
 def judge(exchange: Exchange, code: int) -> None:

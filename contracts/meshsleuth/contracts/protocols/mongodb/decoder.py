@@ -13,6 +13,7 @@ from meshsleuth.contracts.protocols.base import (
     Rejection,
     SpanAttributes,
     UndecodableError,
+    opens_like,
 )
 from meshsleuth.contracts.protocols.mongodb import bson
 from meshsleuth.contracts.protocols.mongodb.bson import Element
@@ -24,7 +25,8 @@ from meshsleuth.contracts.records import Call
 _HEADER = struct.Struct("<iiii")
 _REPLY, _QUERY, _MESSAGE = 1, 2004, 2013
 _MORE_TO_COME = 2
-_OPENING = re.compile(rb".[\0-\x0f]\0\0....\0\0\0\0[\xd4\xdd]\x07\0\0", re.DOTALL)
+_OPENING = re.compile(rb"([\x15-\xff]\0|.[\1-\x0f])\0\0....\0{4}[\xd4\xdd]\x07\0\0", re.DOTALL)
+"""Its length must exceed a header's, or Cassandra's nine first bytes would wait for more."""
 _USUAL_OPENING = _HEADER.pack(300, 1, 0, _QUERY)
 _MAX_READ_BYTES = 32 * 1024
 _ON_A_COLLECTION = (
@@ -47,6 +49,10 @@ _WRITES = frozenset(
         *("insert", "update", "delete", "findAndModify", "bulkWrite", "commitTransaction"),
         *("create", "drop", "createIndexes", "dropIndexes", "collMod", "dropDatabase"),
     }
+)
+_SESSION_FIELDS = (
+    *(b"lsid", b"txnNumber", b"autocommit"),
+    *(b"apiVersion", b"apiStrict", b"apiDeprecationErrors"),  # A transaction must keep to these.
 )
 _MAX_TAILING_CURSORS = 1000
 _EMPTY_BATCH = b"\4nextBatch\0\5\0\0\0\0"
@@ -92,9 +98,7 @@ class Mongodb(Decoder):
 
     @staticmethod
     def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
-        if from_server or not _OPENING.match(from_client + _USUAL_OPENING[len(from_client) :]):
-            return False
-        return True if len(from_client) >= _HEADER.size else None
+        return False if from_server else opens_like(from_client, _OPENING, _USUAL_OPENING)
 
     def read_request(self, data: bytes, start: int) -> Part | None:
         if not (head := _head_of(data, start)):
@@ -108,14 +112,14 @@ class Mongodb(Decoder):
         command.is_background = command.operation in ("hello", "endSessions")
         command.blocks, command.starts_tailing = self._blocks(body), _starts_tailing(body)
         command.has_reply = opcode != _MESSAGE or not head[16] & _MORE_TO_COME
-        command.session = {n: body[n] for n in (b"lsid", b"txnNumber", b"autocommit") if n in body}
+        command.session = {name: body[name] for name in _SESSION_FIELDS if name in body}
         if b"txnNumber" in body:
             command.idempotency_key = b"".join(one.value for one in command.session.values())
         # A transaction belongs to a session, and sessions share the connections of a pool.
         command.in_transaction = b"autocommit" in body and command.session == self._last_session
         self._is_new, self._last_session, command.request_id = False, command.session, request_id
         # What is unread of a long command may name a transaction, which its error would abort.
-        is_whole = int.from_bytes(document[:4], "little") <= len(document)
+        is_whole = 0 < int.from_bytes(document[:4], "little") <= len(document)
         command.may_be_rejected = opcode == _MESSAGE and command.has_reply and is_whole
         if command.has_reply:
             self._unanswered[request_id] = command

@@ -59,13 +59,15 @@ _CAUSED_BY_APPLICATIONS = re.compile(
     r"NOSCRIPT|MOVED|ASK|REDIRECT|TRYAGAIN|BUSYGROUP|BUSYKEY|UNBLOCKED|NOPROTO|ERR no such key"
     r"|EXECABORT Transaction discarded because of previous errors|Index already exists"
 )
-_PROBES = ("HELLO", "CLIENT", "COMMAND", "CONFIG", "CLUSTER", "INFO")
+_PROBES = ("HELLO", "CLIENT", "COMMAND", "CONFIG", "CLUSTER", "SENTINEL", "INFO")
 """Clients try these to learn what the server can do, and go on if it cannot."""
 _EARLY_HELLO = ("HELLO", "NOAUTH")
 _REFUSED_LOGIN = re.compile(
     r"NOAUTH|WRONGPASS|DENIED|ERR (?:max number of clients|invalid password|AUTH |Client sent AUTH)"
 )
 _CODE = re.compile(r"[A-Z]{2,20}(?= |\Z)")
+_SEARCHED_WORDS = re.compile(r"(?<= near ).+", re.DOTALL)
+"""The search module does not quote them in a syntax error."""
 
 
 @lru_cache(maxsize=512)
@@ -90,4 +92,4 @@ def judge(exchange: Exchange, error: bytes) -> None:
     elif _CAUSED_BY_APPLICATIONS.match(message) or exchange.operation in _PROBES:
         return
     names = {"maxmemory", exchange.operation.lower()}
-    exchange.failure = without_values(message, names)
+    exchange.failure = without_values(_SEARCHED_WORDS.sub("?", message), names)

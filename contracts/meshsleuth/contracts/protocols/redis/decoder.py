@@ -189,6 +189,8 @@ class Redis(Decoder):
             return self._replace(command, data, start)
         if command and command.operation in BLOCKING_POPS and kind in (_ARRAY, _BULK):
             return self._read_item(command, data, start)
+        if command and command.operation == "RESET":
+            self._is_subscribed = False  # It ends all subscriptions, and confirms none.
         return self._begin_reply(queue.popleft() if queue else None, data, start)
 
     def _begin_reply(self, command: _Command | None, data: bytes, start: int) -> Part | None:

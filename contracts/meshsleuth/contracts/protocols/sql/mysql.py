@@ -19,6 +19,7 @@ from meshsleuth.contracts.protocols.base import (
     SpanAttributes,
     TransactionState,
     UndecodableError,
+    opens_like,
 )
 from meshsleuth.contracts.protocols.parts import ErrorName, Exchange, Part
 from meshsleuth.contracts.protocols.sql import mysql_packets as wire
@@ -100,9 +101,7 @@ class Mysql(Decoder):
 
     @staticmethod
     def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
-        if from_client or not _GREETING.match(from_server + _USUAL_GREETING[len(from_server) :]):
-            return False
-        return True if len(from_server) >= len(_USUAL_GREETING) else None
+        return False if from_client else opens_like(from_server, _GREETING, _USUAL_GREETING)
 
     def read_request(self, data: bytes, start: int) -> Part | None:
         if unread := self._unread:
@@ -234,8 +233,8 @@ class Mysql(Decoder):
         return Part(at - start, command, False) if at > start else None
 
     def _read_unasked(self, payload: bytes, length: int) -> Part:
-        if payload[0] == _ERROR and self._phase == "commands":
-            return Part(length)  # The server closes an idle connection.
+        if payload[0] == _ERROR and self._phase != "greeting":
+            return Part(length)  # The server closes an idle connection, or that of a probe.
         if self._phase != "greeting":
             raise UndecodableError
         if payload[0] == _ERROR:

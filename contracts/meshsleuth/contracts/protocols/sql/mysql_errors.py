@@ -15,7 +15,7 @@ _CAUSED_BY_APPLICATIONS = frozenset(
         1295,  # Drivers then send the statement unprepared.
     }
 )
-_SYNTAX_ERROR = 1064
+_SYNTAX_ERROR, _LOCK_WAIT_TIMEOUT = 1064, 1205
 _PROBE = "select $$"
 """MySQL's client learns from this one's error whether the server has dollar quotes."""
 
@@ -37,10 +37,15 @@ class ServerError(NamedTuple):
 
     def judge(self, exchange: Exchange) -> None:
         exchange.error_code = str(self.code)
-        if self.code not in _CAUSED_BY_APPLICATIONS and exchange.statement != _PROBE:
+        if exchange.injected_error or not self._is_normal(exchange.statement or ""):
             exchange.failure = f"{self.code} {without_values(self.message)}"
         if self.code == _SYNTAX_ERROR:
             exchange.statement = without_unparsed_text(exchange.statement)
+
+    def _is_normal(self, statement: str) -> bool:
+        if self.code == _LOCK_WAIT_TIMEOUT:
+            return "NOWAIT" in statement.upper().split()  # MariaDB has no code for it.
+        return self.code in _CAUSED_BY_APPLICATIONS or statement == _PROBE
 
 
 _SHUTDOWN = ServerError(1053, "08S01", "Server shutdown in progress", True)

@@ -17,6 +17,7 @@ from meshsleuth.contracts.protocols.base import (
     SpanAttributes,
     TransactionState,
     UndecodableError,
+    opens_with,
 )
 from meshsleuth.contracts.protocols.parts import ErrorName, Exchange, Part, Reply, Withdrawn
 from meshsleuth.contracts.protocols.sql import statements
@@ -38,7 +39,8 @@ from meshsleuth.contracts.records import Call
 _HEADER = struct.Struct("!BI").unpack_from
 _STARTUP = struct.Struct("!II").unpack_from
 _CANCEL_REQUEST, _SSL_REQUEST, _GSS_REQUEST = 80877102, 80877103, 80877104
-_OPENINGS = (b"\0\3\0", b"\x04\xd2\x16")
+_VERSION_3, _SPECIAL_REQUEST = b"\0\3", b"\x04\xd2\x16"
+_NO_ENCRYPTION = b"N"
 _MAX_STARTUP_BYTES = 10_000
 
 _QUERY, _PARSE, _BIND, _EXECUTE, _SYNC, _FLUSH, _CLOSE, _FUNCTION = b"QPBESHCF"
@@ -68,6 +70,8 @@ class _Query(StatementExchange):
     """Where its Execute message is in its part."""
     awaits_rollback = False
     """We have sent a ROLLBACK of our own, whose ReadyForQuery the client must not see."""
+    has_sent_ahead = False
+    """The data of its COPY had ended before the server asked for it."""
 
 
 class Postgres(Decoder):
@@ -104,13 +108,16 @@ class Postgres(Decoder):
 
     @staticmethod
     def recognizes(from_client: bytes, from_server: bytes) -> bool | None:
-        version = from_client[4:7]
         if from_server or from_client[:2].strip(b"\0"):
             return False
-        if not any(opening.startswith(version) for opening in _OPENINGS):
+        if opens_with(from_client[4:], _VERSION_3, _SPECIAL_REQUEST) is False:
             return False
-        if len(from_client) < 8:
+        is_startup = from_client.startswith(_VERSION_3, 4)
+        if len(from_client) < 8 + is_startup:
             return None
+        # Kafka's request for metadata is the same so far. It goes on with a number, and not a name.
+        if is_startup and from_client[8] == 0:
+            return False
         return 8 <= int.from_bytes(from_client[:4]) <= _MAX_STARTUP_BYTES
 
     def read_request(self, data: bytes, start: int) -> Part | None:
@@ -161,7 +168,7 @@ class Postgres(Decoder):
             return Part(length)
         asks_for_encryption = code in (_SSL_REQUEST, _GSS_REQUEST)
         if asks_for_encryption and self.declines_tls:
-            return Part(length, facts=[Reply(b"N")], replacement=b"")
+            return Part(length, facts=[Reply(_NO_ENCRYPTION)], replacement=b"")
         login = self._enqueue((_HANDSHAKE, None), b"")
         if asks_for_encryption:
             self._phase, login.is_tentative = "negotiating", True
@@ -184,34 +191,42 @@ class Postgres(Decoder):
         name, _, rest = body.partition(b"\0")
         if kind == _PARSE:
             names, source = self._prepared, self._source(rest.partition(b"\0")[0])
-            self._unexecuted = source, b"1"
         elif kind == _BIND:
             names, source = self._portals, self._prepared.get(rest[: rest.find(0)], _UNKNOWN)
-            self._unexecuted = source, b"2"
         elif kind == _CLOSE:
             (self._prepared if name[:1] == b"S" else self._portals).pop(name[1:], None)
             return
         else:
             raise UndecodableError
+        if self._unexecuted and self._unexecuted[0] is not source:
+            self._enqueue_unexecuted()  # Drivers prepare several statements in one batch.
+        self._unexecuted = source, b"1" if kind == _PARSE else b"2"
         if len(names) >= MAX_PREPARED:
             del names[next(iter(names))]
         if len(name) < 256:
             names[name] = source
 
-    def _end_batch(self, kind: int) -> _Query | None:
+    def _enqueue_unexecuted(self) -> _Query | None:
         """Return a call for a statement that is only prepared, since that too can fail or hang."""
-        query = None
-        if self._unexecuted:
-            query = self._enqueue(*self._unexecuted)
-            query.is_tentative = True
+        if not self._unexecuted:
+            return None
+        query = self._enqueue(*self._unexecuted)
+        query.is_tentative = True
+        return query
+
+    def _end_batch(self, kind: int) -> _Query | None:
+        query = self._enqueue_unexecuted()
         if kind == _SYNC and not self._is_copying:
             self._queue.append(None)
         return query
 
     def _read_continuation(self, kind: int, length: int) -> Part:
+        query = self._queue[0] if self._queue else None
         if kind in (_COPY_DONE, _COPY_FAIL):
+            if query:
+                query.has_sent_ahead = not self._is_copying
             self._is_copying = False
-        if (query := self._queue[0] if self._queue else None) and kind != _COPY_DATA:
+        if query and kind != _COPY_DATA:
             query.awaits_client = False
         return Part(length, query, is_last=False)
 
@@ -219,7 +234,8 @@ class Postgres(Decoder):
         queue = self._queue
         if self._phase == "negotiating":
             self._phase = "startup"
-            return Part(1, queue.pop(), then=None if data[start] == _NOTICE else "tls")
+            is_refused = data.startswith(_NO_ENCRYPTION, start)
+            return Part(1, queue.pop(), then=None if is_refused else "tls")
         query = queue[0] if queue else None
         is_rejected = query is not None and query.injected_error is not None
         at, size = start, len(data)
@@ -283,7 +299,7 @@ class Postgres(Decoder):
         elif kind == _AUTHENTICATION and query:
             query.awaits_client = not body.startswith(_SERVER_GOES_ON)
         elif kind == _COPY_IN and query:
-            query.awaits_client = self._is_copying = True
+            query.awaits_client = self._is_copying = not query.has_sent_ahead
             # The server ignores the Sync that followed the Execute.
             while query.execute_at and self._queue[-1] is None:
                 self._queue.pop()
