@@ -44,6 +44,6 @@ def test_an_interrupted_recording_keeps_its_runs_and_a_delay_shows_as_an_impact(
         assert row["verdict"] == "impact"
         assert row["absolute_effect"] > 150
         assert row["request_rate_change"] < -0.5
-        assert "latency_p50_ms" in mesh.cli("impact", "--fault", blast["fault"]).stdout
+        assert "Latency (ms)" in mesh.cli("impact", "--fault", blast["fault"]).stdout
         one = ["--service=web", "--metric=latency_p50_ms", "--at", blast["start"], "--after=6s"]
         eventually(lambda: mesh.cli("impact", *one).stdout.startswith("impact: web"))

@@ -208,4 +208,4 @@ def test_the_command_reads_a_csv_and_plots_it(tmp_path):
         "impact", "--csv=a.csv", "--start-index=120", "--json", "-o", "a.svg", cwd=tmp_path
     )
     assert json.loads(done.stdout)["relative_effect"] == pytest.approx(-0.3, abs=0.01)
-    assert "<y>: impact" in "".join(ET.parse(tmp_path / "a.svg").getroot().itertext())
+    assert "impact: <y> fell by 30" in "".join(ET.parse(tmp_path / "a.svg").getroot().itertext())

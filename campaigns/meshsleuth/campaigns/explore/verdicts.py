@@ -16,19 +16,20 @@ def findings_in(result: Exploration) -> Iterator[tuple[Finding, FindingDetail]]:
             yield Finding(detail.kind, service, operation, str(row.entry), row.caller), detail
 
 
-def conclude(result: Exploration, accepted: Accepted) -> None:
+def conclude(result: Exploration, accepted: Accepted, flags: str) -> None:
+    """`flags` are those by which a command finds the stack."""
     details = []
     for finding, detail in findings_in(result):
         detail.accepted = accepted.reason_for(finding)
         details.append(detail)
     new = sum(detail.accepted is None for detail in details)
-    result.problem = result.problem or _why_undecided(result)
+    result.problem = result.problem or _why_undecided(result, flags)
     result.status = "findings" if new else "no_data" if result.problem else "no_findings"
     sentences = [_tally(result.dependencies, new, len(details) - new), result.problem]
     result.summary = " ".join(filter(None, sentences))
 
 
-def _why_undecided(result: Exploration) -> str | None:
+def _why_undecided(result: Exploration, flags: str) -> str | None:
     if result.state == "stopped":
         return "It was stopped before its end."
     if result.state == "out_of_time":
@@ -36,10 +37,13 @@ def _why_undecided(result: Exploration) -> str | None:
     if not result.entries:
         return (
             "No request of the workload reached a sidecar. "
-            "Check its address, and `meshsleuth status`."
+            f"Check its address, and `meshsleuth status{flags}`."
         )
     if not (rows := result.dependencies):
-        return "The workload's requests made no call that a sidecar saw. See `meshsleuth status`."
+        return (
+            "The workload's requests made no call that a sidecar saw. "
+            f"See `meshsleuth status{flags}`."
+        )
     if 2 * sum(row.dependency == "unknown" or "hang" in row.untried for row in rows) > len(rows):
         return "Most calls had too few trials. Send more traffic."
     return None

@@ -4,15 +4,30 @@ import shlex
 from collections.abc import Iterator
 
 from meshsleuth.campaigns.gates.check_verdict import CheckResult
-from meshsleuth.campaigns.reports.diagnosis import diagnosis_blocks, evidence_lines
-from meshsleuth.campaigns.reports.report import Block, Case, Heading, Report
+from meshsleuth.campaigns.reports.diagnosis import evidence_blocks, suspect_sections, whole_ranking
+from meshsleuth.campaigns.reports.incident import timeline_section
+from meshsleuth.campaigns.reports.plots import Tone
+from meshsleuth.campaigns.reports.report import (
+    Badge,
+    Block,
+    Case,
+    Conclusion,
+    Fact,
+    Facts,
+    Report,
+    Section,
+)
+from meshsleuth.campaigns.reports.units import period
+from meshsleuth.contracts.api.timeline import Timeline
 
 _NAME = "meshsleuth check"
+_TONES: dict[str, Tone] = {"healthy": "good", "no_data": "warn"}
 
 
-def report_of(result: CheckResult, flags: str) -> Report:
-    blocks, cases = list(_blocks(result, flags)), list(_cases(result, flags))
-    return Report(_NAME, result.start, blocks, cases, result)
+def report_of(result: CheckResult, flags: str, timeline: Timeline | None = None) -> Report:
+    blocks, cases = list(_blocks(result, flags, timeline)), list(_cases(result, flags))
+    context = [timeline.project if timeline else None, period(result.start, result.end)]
+    return Report(_NAME, result.start, blocks, cases, result, context)
 
 
 def notes_on(result: CheckResult) -> Iterator[str]:
@@ -26,14 +41,23 @@ def notes_on(result: CheckResult) -> Iterator[str]:
         yield f"Left out: {total_s:.1f} s, in which tests had injected {faults} on purpose."
 
 
-def _blocks(result: CheckResult, flags: str) -> Iterator[Block]:
-    yield Heading(1, f"{_NAME}: {result.status.replace('_', ' ')}")
-    yield result.summary
-    yield f"Command: {shlex.join(result.command.arguments)}"
-    yield f"It ran from {result.start:%Y-%m-%d %H:%M:%S} UTC, for {_seconds(result):.1f} s."
-    yield from notes_on(result)
-    if result.diagnosis:
-        yield from diagnosis_blocks(result.diagnosis, flags)
+def _blocks(result: CheckResult, flags: str, timeline: Timeline | None) -> Iterator[Block]:
+    ranking, status = result.diagnosis, Badge(result.status, _TONES.get(result.status, "bad"))
+    figures = {}
+    if totals := ranking and ranking.transactions:
+        figures = {"Passed transactions": f"{totals.passed:,}", "Failed": f"{totals.failed:,}"}
+    yield Conclusion(status, result.summary, figures)
+    if ranking:
+        yield from suspect_sections(ranking, flags)
+    if ranking and timeline:
+        yield timeline_section(timeline, ranking)
+    facts = [
+        Fact("Command", shlex.join(result.command.arguments), is_code=True),
+        Fact("Took", f"{_seconds(result):.1f} s"),
+    ]
+    yield Section("What was checked", [Facts(facts), *notes_on(result)])
+    if ranking:
+        yield from whole_ranking(ranking)
 
 
 def _cases(result: CheckResult, flags: str) -> Iterator[Case]:
@@ -62,7 +86,7 @@ def _cases(result: CheckResult, flags: str) -> Iterator[Case]:
             "skipped" if finding.accepted else "failed",
             finding.kind,
             finding.accepted or finding.why,
-            [finding.why, *evidence_lines(entry, flags)],
+            evidence_blocks(entry, flags),
         )
 
 

@@ -50,7 +50,8 @@ def findings_in(ranking: Ranking | None) -> list[tuple[Finding, Entry]]:
     ]
 
 
-def judge(seen: Observation, accepted: Accepted, min_requests: int) -> CheckResult:
+def judge(seen: Observation, accepted: Accepted, min_requests: int, flags: str) -> CheckResult:
+    """`flags` are those by which a command finds the stack."""
     findings = [
         Suspect(
             kind=finding.kind,
@@ -62,7 +63,7 @@ def judge(seen: Observation, accepted: Accepted, min_requests: int) -> CheckResu
         )
         for finding, entry in findings_in(seen.ranking)
     ]
-    blind_spot = _blind_spot(seen, min_requests)
+    blind_spot = _blind_spot(seen, min_requests, flags)
     new = [finding for finding in findings if finding.accepted is None]
     status: Status
     if new:
@@ -87,7 +88,7 @@ def judge(seen: Observation, accepted: Accepted, min_requests: int) -> CheckResu
     )
 
 
-def _blind_spot(seen: Observation, min_requests: int) -> str | None:
+def _blind_spot(seen: Observation, min_requests: int, flags: str) -> str | None:
     if seen.ranking is None:
         return seen.problem
     totals, quality = seen.ranking.transactions, seen.ranking.quality
@@ -95,10 +96,10 @@ def _blind_spot(seen: Observation, min_requests: int) -> str | None:
     is_hidden = quality.is_pending or quality.silent_services or quality.redis_problem
     if quality.blind_spot and (requests >= min_requests or is_hidden or totals.incomplete):
         return quality.blind_spot
-    return _too_few(requests, min_requests, seen)
+    return _too_few(requests, min_requests, seen, flags)
 
 
-def _too_few(requests: int, min_requests: int, seen: Observation) -> str | None:
+def _too_few(requests: int, min_requests: int, seen: Observation, flags: str) -> str | None:
     if requests >= min_requests:
         return None
     where = " outside the tests' own faults" if seen.left_out else ""
@@ -109,5 +110,6 @@ def _too_few(requests: int, min_requests: int, seen: Observation) -> str | None:
         )
     return (
         f"The stack got no request{where} while the command ran. Health checks do not count. "
-        "See that the command calls this stack, and that `meshsleuth status` lists its sidecars."
+        "See that the command calls this stack, "
+        f"and that `meshsleuth status{flags}` lists its sidecars."
     )

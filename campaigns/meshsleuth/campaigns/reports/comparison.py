@@ -1,35 +1,60 @@
 """The report of `meshsleuth compare`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from meshsleuth.campaigns.reports.report import Block, Case, Heading, Report, Table
-from meshsleuth.diagnoser.comparison.result import Change, Comparison
+from meshsleuth.campaigns.reports.plots import Bar, BarPlot, Tone
+from meshsleuth.campaigns.reports.report import (
+    Badge,
+    Block,
+    Case,
+    Conclusion,
+    Folded,
+    Notice,
+    Plots,
+    Report,
+    Section,
+    Table,
+)
+from meshsleuth.campaigns.reports.units import Unit, moment
+from meshsleuth.common.wording import counted
+from meshsleuth.diagnoser.comparison.result import Change, ComparedOperation, Comparison
+
+_TONES: dict[str, Tone] = {"regressed": "bad", "same": "good", "no_data": "warn"}
+_MOST_PLOTS = 12
 
 
 def report_of(result: Comparison) -> Report:
-    name = f"meshsleuth compare {result.candidate}"
-    blocks = [Heading(1, name), *findings_of(result), *_operations(result)]
-    return Report(name, datetime.now(UTC), blocks, [*_cases(result)], result)
-
-
-def findings_of(result: Comparison) -> Iterator[Block]:
-    """The part that a terminal shows too."""
-    yield f"{result.verdict}: {result.summary}"
+    now = datetime.now(UTC)
+    figures = {
+        "New regressions": f"{sum(map(_is_new, result.changes)):,}",
+        "Operations compared": f"{len(result.compared):,}",
+    }
+    blocks: list[Block] = [
+        Conclusion(Badge(result.verdict, _TONES[result.verdict]), result.summary, figures),
+        *map(Notice, result.warnings),
+    ]
     if result.changes:
-        rows = [
-            [one.service, one.operation or "-", one.kind, _regression(one), _text(one)]
-            for one in result.changes
-        ]
-        yield Table(["service", "operation", "kind", "regression", "change"], rows)
-    for title, lines in (("Warnings", result.warnings), ("Not compared", result.not_compared)):
-        if lines:
-            yield Heading(2, title)
-            yield from lines
+        blocks.append(Section("Changes", [*map(_item, result.changes)]))
+    if result.compared:
+        blocks.append(Section("Calls and times", [*_operations(result)]))
+    if result.not_compared:
+        blocks.append(Section("Not compared", result.not_compared))
+    name = f"meshsleuth compare {result.candidate}"
+    context = [f"against {' and '.join(result.good)}", moment(now)]
+    return Report(name, now, blocks, [*_cases(result)], result, context)
 
 
-def _regression(change: Change) -> str:
-    return "accepted" if change.accepted else "yes" if change.regression else "no"
+def _is_new(change: Change) -> bool:
+    return change.regression and not change.accepted
+
+
+def _item(change: Change) -> Section:
+    if _is_new(change):
+        badges = [Badge(change.kind, "bad")]
+    else:
+        badges = [Badge(change.kind), Badge("accepted" if change.accepted else "no regression")]
+    return Section(f"{change.service} {change.operation or ''}".strip(), [_text(change)], badges)
 
 
 def _text(change: Change) -> str:
@@ -37,17 +62,42 @@ def _text(change: Change) -> str:
 
 
 def _operations(result: Comparison) -> Iterator[Block]:
-    headings = ["service", "operation", "calls", "good calls", "median ms", "good median ms"]
+    quiet = {(one.service, one.operation): one for one in result.compared}
+    places = ((change.service, change.operation or "") for change in result.changes)
+    changed = [quiet.pop(place) for place in places if place in quiet]
+    if changed:
+        yield _table(changed)
+        yield Plots([*_plots(result, changed)][:_MOST_PLOTS])
+    if quiet:
+        operations = counted(len(quiet), "other operation" if changed else "operation")
+        yield Folded(
+            f"{operations} had no change of {'their' if len(quiet) > 1 else 'its'} own.",
+            [_table([*quiet.values()])],
+        )
+
+
+def _table(operations: Sequence[ComparedOperation]) -> Table:
+    figures = ["calls>", "good calls>", "median (ms)>", "good median (ms)>"]
     rows = [
         [
             *(one.service, one.operation, f"{one.calls:,}", f"{one.good_calls:,}"),
-            *("-" if ms is None else f"{ms:,.1f}" for ms in (one.median_ms, one.good_median_ms)),
+            *(None if ms is None else f"{ms:,.1f}" for ms in (one.median_ms, one.good_median_ms)),
         ]
-        for one in result.compared
+        for one in operations
     ]
-    if rows:
-        yield Heading(2, "Compared")
-        yield Table(headings, rows)
+    return Table(["service", "operation", *figures], rows)
+
+
+def _plots(result: Comparison, changed: Sequence[ComparedOperation]) -> Iterator[BarPlot]:
+    """Plot only the changes that are about time. Two times always differ a little."""
+    timed = {(c.service, c.operation) for c in result.changes if c.kind in ("slow", "more_calls")}
+    for one in changed:
+        if (one.service, one.operation) in timed and one.median_ms and one.good_median_ms:
+            bars = [
+                Bar(" and ".join(result.good), [one.good_median_ms], "plain"),
+                Bar(result.candidate, [one.median_ms], "bad"),
+            ]
+            yield BarPlot(f"{one.service} {one.operation}: median time", Unit("ms"), bars)
 
 
 def _cases(result: Comparison) -> Iterator[Case]:
@@ -59,7 +109,7 @@ def _cases(result: Comparison) -> Iterator[Case]:
         places.setdefault((change.service, change.operation), []).append(change)
     for (service, operation), changes in places.items():
         name, details = f"{service} {operation or 'aging'}", [*map(_text, changes)]
-        if new := [one for one in changes if one.regression and not one.accepted]:
+        if new := [one for one in changes if _is_new(one)]:
             yield Case(name, "failed", new[0].kind, new[0].text, details)
         elif accepted := [one for one in changes if one.accepted]:
             yield Case(name, "skipped", accepted[0].kind, _text(accepted[0]), details)

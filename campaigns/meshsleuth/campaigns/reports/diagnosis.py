@@ -1,41 +1,89 @@
 """A ranking as a part of a report."""
 
+import shlex
 from collections.abc import Iterator
 
-from meshsleuth.campaigns.reports.report import Block, Heading, Table
+from meshsleuth.campaigns.reports.report import (
+    Badge,
+    Block,
+    Command,
+    Fact,
+    Facts,
+    Folded,
+    Section,
+    Table,
+)
+from meshsleuth.campaigns.reports.units import moment
+from meshsleuth.common.wording import counted
 from meshsleuth.contracts.api.ranking import Entry, Ranking
 
+_QUOTED = ("error", "exception", "log", "statement")
+"""The kinds of evidence that are a program's own words."""
 
-def diagnosis_blocks(ranking: Ranking, flags: str) -> Iterator[Block]:
-    yield Heading(2, "Diagnosis")
-    yield ranking.summary
-    if ranking.ranking:
-        rows = [
-            [
-                *(str(e.rank), e.service, ", ".join(filter(None, (e.operation, *e.operations)))),
-                *(e.symptom or "", e.role or "", f"{e.score:.3f}", str(e.failed), str(e.passed)),
-            ]
-            for e in ranking.ranking
-        ]
-        headings = ["#", "service", "operation", "finding", "role", "score", "failed", "passed"]
-        yield Table(headings, rows)
+
+def suspect_sections(ranking: Ranking, flags: str) -> list[Block]:
+    """One for each finding. By instance, the replicas of a finding share it."""
+    firsts: dict[tuple[str, str], Entry] = {}
     for entry in ranking.ranking:
-        if entry.role == "culprit":
-            yield Heading(3, f"{entry.rank}. {entry.service} {entry.operation or ''}".rstrip())
-            yield entry.why
-            yield from evidence_lines(entry, flags)
+        if is_culprit(entry):
+            firsts.setdefault((entry.service, entry.why), entry)
+    return [
+        Section(name_of(entry), evidence_blocks(entry, flags), [*_badges(entry)])
+        for entry in firsts.values()
+    ]
 
 
-def evidence_lines(entry: Entry, flags: str) -> Iterator[str]:
-    for fact in entry.evidence:
-        count = f" ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
-        yield f"{fact.kind.capitalize()}: {fact.text}{count}"
-    if entry.doubt:
-        yield f"Unsure: {entry.doubt}"
-    if entry.examples:
-        yield example_line(entry.examples[0], flags)
+def whole_ranking(ranking: Ranking) -> Iterator[Block]:
+    headings = ["service", "operation", "instance", "finding", "role"]
+    rows = [
+        [
+            *(e.service, ", ".join(filter(None, (e.operation, *e.operations))), e.instance),
+            *(e.symptom, e.role, f"{e.score:.3f}", f"{e.failed:,}", f"{e.passed:,}"),
+        ]
+        for e in ranking.ranking
+    ]
+    if rows:
+        table = Table([*headings, "score>", "failed>", "passed>"], rows).without_empty_columns()
+        yield Folded(f"The whole ranking, of {counted(len(rows), 'suspect')}.", [table])
 
 
-def example_line(transaction: str, flags: str) -> str:
+def is_culprit(entry: Entry) -> bool:
+    """Ochiai's method gives no roles, so there the first place counts."""
+    return entry.role == "culprit" or (entry.role is None and entry.rank == 1 and entry.score > 0)
+
+
+def name_of(entry: Entry) -> str:
+    return " ".join(filter(None, (entry.service, entry.operation)))
+
+
+def evidence_blocks(entry: Entry, flags: str) -> list[Block]:
+    facts = [*_facts(entry)]
+    examples = [example_command(one, flags) for one in entry.examples[:1]]
+    return [entry.why, *([Facts(facts)] if facts else ()), *examples]
+
+
+def example_command(transaction: str, flags: str) -> Command:
     """`flags` are those by which a command finds the stack."""
-    return f"Example: meshsleuth show {transaction}{flags}"
+    return Command("Example", f"meshsleuth show {shlex.quote(transaction)}{flags}")
+
+
+def _badges(entry: Entry) -> Iterator[Badge]:
+    if entry.symptom:
+        yield Badge(entry.symptom, "bad")
+    if entry.until:
+        yield Badge("ended", "good")
+
+
+def _facts(entry: Entry) -> Iterator[Fact]:
+    if entry.since:
+        until = f", until {moment(entry.until)}" if entry.until else ""
+        yield Fact("Since", moment(entry.since) + until)
+    for fact in entry.evidence:
+        count = f"{fact.count:,}x" if fact.count and fact.kind != "resource" else ""
+        yield Fact(fact.kind.capitalize(), fact.text, fact.kind in _QUOTED, count)
+    if entry.operations:
+        yield Fact("Also hits", ", ".join(entry.operations))
+    if entry.instances:
+        yield Fact("Only on", ", ".join(entry.instances))
+    if entry.doubt:
+        yield Fact("Unsure", entry.doubt)

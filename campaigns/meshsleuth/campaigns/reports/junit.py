@@ -4,7 +4,9 @@ from collections import Counter
 from datetime import UTC
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from meshsleuth.campaigns.reports.report import Block, Heading, Report, Table, printable
+from meshsleuth.campaigns.reports.plain import PlainBlock, cells_of, flattened
+from meshsleuth.campaigns.reports.report import Command, Folded, Report, Table
+from meshsleuth.common.wording import printable
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 
@@ -29,13 +31,19 @@ def as_junit(report: Report) -> str:
         )
         if tag := _TAGS.get(case.outcome):
             SubElement(element, tag, type=printable(case.kind), message=printable(case.message))
-        lines = (line for block in case.details for line in _lines(block))
+        lines = (line for block in flattened(case.details, unfold=True) for line in _lines(block))
         SubElement(element, "system-out").text = "\n".join(map(printable, lines))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _lines(block: Block) -> list[str]:
-    if isinstance(block, Table):
-        return [" | ".join(row) for row in (block.headings, *block.rows)]
-    return [block.text if isinstance(block, Heading) else block]
+def _lines(block: PlainBlock) -> list[str]:
+    match block:
+        case Table():
+            return [" | ".join(row) for row in cells_of(block)]
+        case Command():
+            return [f"{block.label}: {block.line}"]
+        case Folded():
+            return [block.summary]
+        case _:
+            return [block if isinstance(block, str) else block.text]

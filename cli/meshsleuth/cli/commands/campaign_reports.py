@@ -1,29 +1,40 @@
 """`meshsleuth campaign list`, `show` and `report`."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json
+from meshsleuth.cli.options import Json, Unfold
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.reports import ReportFiles, formats_of, print_blocks, write_reports
+from meshsleuth.common.wording import counted
 
 CampaignId = Annotated[str, typer.Argument(metavar="ID", help="A campaign's id, or 'last'.")]
 
 
-def campaigns(as_json: Json = False) -> None:
-    """List this machine's campaigns, newest first.
+def campaigns(unfold: Unfold = False, as_json: Json = False) -> None:
+    """List this machine's campaigns: the unfinished ones, then the others, newest first.
 
     Example: meshsleuth campaign list
     """
     from meshsleuth.campaigns.storage.archive import all_campaigns
 
+    shown = everything = all_campaigns()
+    if not as_json:
+        # Faults of these may still be active.
+        unfinished = [one for one in everything if one.state in ("running", "interrupted")]
+        others = [one for one in everything if one not in unfinished]
+        shown = unfinished + (others if unfold else others[: terminal.SCREENFUL])
     terminal.print_items(
-        all_campaigns(),
+        shown,
         ["id", "state", "verdict", "plan", "name"],
         "No campaign has run. `meshsleuth campaign init` writes a plan.",
         as_json,
     )
+    if hidden := len(everything) - len(shown):
+        terminal.print_result(f"Not shown: {counted(hidden, 'older campaign')}. Add --all.")
 
 
 def show(
@@ -40,8 +51,13 @@ def show(
     campaign = read_campaign(resolved(campaign_id))
     if as_json:
         terminal.print_json(campaign.model_dump(mode="json"))
-    else:
-        print_blocks(report_of(campaign).blocks)
+        return
+    print_blocks(report_of(campaign).blocks, unfold=True)
+    # A report is for others too, so it names these files without this machine's folders.
+    runs = (run for experiment in campaign.experiments for run in experiment.runs)
+    if files := [file for run in runs for one in run.collected for file in one.files]:
+        folder = os.path.commonpath([Path(file).parent for file in files])
+        terminal.print_result(f"The collected files are in {folder}")
 
 
 def report(

@@ -57,8 +57,10 @@ def check(
     client = where.connect()
     seen = observe(command, client, terminal.print_progress, keep_stdout_clear=as_json)
     findings = [finding for finding, _ in findings_in(seen.ranking)]
-    result = judge(seen, reports.accepted_after(findings, accepted, accept), min_requests)
-    reports.write_reports(report_of(result, where.flags), formats)
+    excused = reports.accepted_after(findings, accepted, accept)
+    result = judge(seen, excused, min_requests, where.flags)
+    timeline = reports.timeline_of(client, seen.ranking) if formats and seen.ranking else None
+    reports.write_reports(report_of(result, where.flags, timeline), formats)
     if as_json:
         terminal.print_model(result)
     else:

@@ -1,13 +1,12 @@
 """`meshsleuth compare`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from meshsleuth.cli.options import Json, with_diagnoser
-from meshsleuth.cli.output import reports, terminal
+from meshsleuth.cli.output import reports
 from meshsleuth.cli.recorded_builds import read_build
 from meshsleuth.common.errors import UserError
 from meshsleuth.platforms.location import Location
@@ -35,16 +34,14 @@ def compare(
     """
 
     from meshsleuth.campaigns.gates.accepted import Finding
-    from meshsleuth.campaigns.reports.comparison import findings_of, report_of
+    from meshsleuth.campaigns.reports.comparison import report_of
     from meshsleuth.diagnoser.comparison import builds
 
     before = sys.argv[: sys.argv.index(candidate)] if candidate in sys.argv else []
     if more_good and any(word.startswith("--good") for word in before):
         raise UserError("Name the candidate first: meshsleuth compare CANDIDATE --good BUILD...")
     names = list(dict.fromkeys([*good, *(more_good or ())]))
-    formats = reports.formats_of(out)
-    if inputs := {Path(n).resolve() for n in (candidate, *names)} & {p.resolve() for p in formats}:
-        raise UserError(f"-o: the report would overwrite {inputs.pop()}. Name another file.")
+    formats = reports.formats_of(out, [candidate, *names])
     reports.accepted_before(accepted_file, accept)
     own, *others = (read_build(name, where) for name in (candidate, *names))
     # A CI job records every build under one label, so only the files' names tell them apart.
@@ -58,9 +55,5 @@ def compare(
     for change, finding in zip(regressions, findings, strict=True):
         change.accepted = accepted.reason_for(finding)
     result.conclude()
-    if as_json:
-        terminal.print_model(result)
-    else:
-        reports.print_blocks([*findings_of(result)])
-    reports.write_reports(report_of(result), formats)
+    reports.deliver(report_of(result), formats, as_json)
     raise typer.Exit(_EXIT_STATUS[result.verdict])

@@ -2,20 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from meshsleuth.cli.commands.load import check_load_flags
 from meshsleuth.cli.options import Json, parsed, with_diagnoser
 from meshsleuth.cli.output import reports, terminal
-from meshsleuth.cli.output.ranking import render
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.platforms.location import Location
-
-if TYPE_CHECKING:
-    from meshsleuth.campaigns.explore.results import Exploration
 
 DEFAULT_USERS = 10
 DEFAULT_MAX_TIME_S = 15 * 60
@@ -100,9 +96,9 @@ def explore(
     settings = Settings(workload, max_wait_s, max_time_s, seconds, requests)
     result = exploration.explore(settings, stack, terminal.print_progress)
     findings = (finding for finding, _ in verdicts.findings_in(result))
-    verdicts.conclude(result, reports.accepted_after(findings, accepted, accept))
-    reports.write_reports(report_of(result, where.flags), formats)
-    terminal.print_model(result) if as_json else _print(result, where.flags)
+    verdicts.conclude(result, reports.accepted_after(findings, accepted, accept), where.flags)
+    exploration.show_on_dashboard(result, stack)
+    reports.deliver(report_of(result, where.flags, where.name), formats, as_json)
     raise typer.Exit(verdicts.EXIT_STATUSES[result.status])
 
 
@@ -116,14 +112,3 @@ def _limits_s(max_wait: str, max_time: str | None, seconds: int | None) -> tuple
     if max_time_s <= max(max_wait_s, seconds or 0):
         raise UserError("--max-time must be longer than --max-wait and --seconds. Raise it.")
     return max_wait_s, max_time_s
-
-
-def _print(result: "Exploration", flags: str) -> None:
-    from meshsleuth.campaigns.explore.report import dependency_blocks, finding_blocks
-
-    if result.diagnosis:
-        terminal.console().print(render(result.diagnosis, flags))
-    # What matters most comes last, where a terminal leaves it in view.
-    reports.print_blocks([*dependency_blocks(result), *finding_blocks(result, flags)])
-    terminal.console().line()
-    terminal.print_result(result.summary)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from meshsleuth.cli.options import Json, with_diagnoser
-from meshsleuth.cli.output import terminal
+from meshsleuth.cli.output import reports, terminal
 from meshsleuth.cli.output.ranking import live_ranking, render
-from meshsleuth.contracts.api.client import UnreachableError
+from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.api.client import Client, UnreachableError
 from meshsleuth.platforms.location import Location
+
+if TYPE_CHECKING:
+    from meshsleuth.campaigns.reports.report import Report
+    from meshsleuth.contracts.api.ranking import Ranking
 
 By = Annotated[Literal["operation", "service", "instance"], typer.Option(help="What to rank.")]
 Method = Annotated[
@@ -40,6 +45,7 @@ def rank(
     ] = False,
     hints: Annotated[bool, typer.Option(help="Also list changes that raise no alarm.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
+    out: reports.ReportFiles = None,
     *,
     where: Location,
     as_json: Json = False,
@@ -50,6 +56,9 @@ def rank(
     """
     from meshsleuth.contracts.api.ranking import Ranking
 
+    if out and watch:
+        raise UserError("-o saves one ranking, and --watch never ends. Drop one.")
+    formats = reports.formats_of(out)
     client = where.connect()
     query = {"window": window, "start": start, "end": end, "by": by, "method": method}
     query |= {"failures": failures, "baseline": baseline, "hints": "true" if hints else None}
@@ -61,6 +70,8 @@ def rank(
             terminal.print_model(ranking)
         else:
             terminal.console().print(render(ranking, where.flags))
+        if formats:
+            reports.write_reports(_report_of(client, ranking, where), formats)
         return
     with suppress(KeyboardInterrupt), live_ranking(where.flags, as_json=as_json) as show:
         while True:
@@ -70,3 +81,16 @@ def rank(
                 ranking = client.get("/api/v1/ranking", Ranking, **query)
             except UnreachableError as error:
                 ranking.status, ranking.summary, ranking.ranking = "no_data", str(error), []
+
+
+def _report_of(client: Client, ranking: Ranking, where: Location) -> Report:
+    from meshsleuth.campaigns.reports.incident import report_of
+    from meshsleuth.contracts.api.transactions import TransactionView
+
+    example = None
+    for transaction in ranking.ranking[0].examples if ranking.ranking else ():
+        # Transactions are kept for less long than the counts that a ranking rests on.
+        with suppress(UserError):
+            example = client.get(f"/api/v1/transactions/{transaction}", TransactionView)
+            break
+    return report_of(ranking, reports.timeline_of(client, ranking), example, where)
