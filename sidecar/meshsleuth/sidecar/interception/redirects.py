@@ -104,7 +104,7 @@ class Redirects:
     def follow(self, directory: Directory) -> None:
         if directory is self._directory:  # Most changes to the roster are of a heartbeat.
             return
-        wanted = _by_version("open", _open_endpoints(directory))
+        wanted = _by_version("open", known_open_endpoints(directory))
         wanted["outsiders4"] = _only_ipv4(directory.outsiders)
         if self._in_pod:
             pods = (address for pod in directory.containers for address in pod.addresses)
@@ -173,7 +173,7 @@ class Redirects:
         self._nftables.close()
 
 
-def _open_endpoints(directory: Directory) -> set[str]:
+def known_open_endpoints(directory: Directory) -> set[str]:
     running = (c for c in directory.containers if c.state == "running")
     found = {endpoint for container in running for endpoint in container.endpoints}
     # A pod with no readiness probe is a Service's backend before it listens.
@@ -181,9 +181,15 @@ def _open_endpoints(directory: Directory) -> set[str]:
         str(Address(address, port))
         for virtual in directory.virtual_services
         for port, backends in virtual.backends.items()
-        if backends and found.issuperset(backends)
         for address in virtual.addresses
+        if (behind := _in_family_of(address, backends)) and found.issuperset(behind)
     }
+
+
+def _in_family_of(address: str, endpoints: Iterable[str]) -> list[str]:
+    """A dual-stack Service leads each family to its own, and a pod may listen in only one."""
+    version = 4 if _is_ipv4(address) else 6
+    return [endpoint for endpoint in endpoints if _element_of(endpoint)[0] == version]
 
 
 def _only_ipv4(addresses: Iterable[str]) -> set[str]:
