@@ -83,11 +83,13 @@ async def leaving() -> AsyncIterator[None]:
 
 
 async def _keep_sweeping() -> None:
+    took_s = 0.0
     while True:
+        # A long table must leave time to carry the open connections.
+        await asyncio.sleep(max(_SWEEP_S, took_s))
         started = time.monotonic()
         await asyncio.to_thread(_sweep)
-        # A long table must leave time to carry the open connections.
-        await asyncio.sleep(max(_SWEEP_S, time.monotonic() - started))
+        took_s = time.monotonic() - started
 
 
 def _sweep() -> int:

@@ -48,21 +48,15 @@ def other_socket(ours: Ends) -> Ends | None:
     with netlink.connect(_NETLINK_NETFILTER) as kernel, suppress(OSError):
         # The kernel finds a connection by either of its two directions.
         (answer,) = netlink.ask(kernel, _GET, 0, _request(ours, {}))
-        attributes = unpack(answer[_FAMILY.size :])
-        both = (_ends_in(answer[0], attributes[way]) for way in (_ORIGINAL, _REPLY))
-        return next((ends for ends in both if ends != ours), None)
+        if entry := _entry_in(answer):
+            return next((ends for ends in (entry.client, entry.server) if ends != ours), None)
     return None
 
 
 def entries() -> Iterator[Entry]:
     with netlink.connect(_NETLINK_NETFILTER) as kernel:
         answers = netlink.ask(kernel, _GET, netlink.DUMP, _FAMILY.pack(socket.AF_UNSPEC))
-    for answer in answers:
-        attributes = unpack(answer[_FAMILY.size :])
-        if tcp := unpack(attributes.get(_PROTOCOL_INFO, b"")).get(_TCP):
-            client, server = (_ends_in(answer[0], attributes[way]) for way in (_ORIGINAL, _REPLY))
-            is_closed = unpack(tcp)[_STATE][0] in (_TIME_WAIT, _CLOSE)
-            yield Entry(client, server, is_closed, attributes[_ID])
+    yield from filter(None, map(_entry_in, answers))
 
 
 def delete(entries: Iterable[Entry]) -> None:
@@ -87,6 +81,15 @@ def track(clients: Iterable[Ends]) -> None:
             )
             with suppress(FileExistsError):
                 netlink.ask(kernel, _NEW, netlink.CREATE_NEW | netlink.ACKNOWLEDGE, request)
+
+
+def _entry_in(answer: bytes) -> Entry | None:
+    """None if it is not of TCP."""
+    attributes = unpack(answer[_FAMILY.size :])
+    if not (tcp := unpack(attributes.get(_PROTOCOL_INFO, b"")).get(_TCP)):
+        return None
+    client, server = (_ends_in(answer[0], attributes[way]) for way in (_ORIGINAL, _REPLY))
+    return Entry(client, server, unpack(tcp)[_STATE][0] in (_TIME_WAIT, _CLOSE), attributes[_ID])
 
 
 def _request(original: Ends, more: dict[int, bytes]) -> bytes:
