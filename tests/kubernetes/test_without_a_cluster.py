@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from jsonschema import Draft7Validator
+from ruamel.yaml import YAML
 
+from meshsleuth.kubernetes.objects.chart import write_chart
 from tests.support.harness import free_port, run_cli
 
 
@@ -48,6 +51,22 @@ def test_a_chart_never_replaces_other_files(tmp_path):
     (tmp_path / "values.yaml").write_text("mine")
     assert "holds other files" in run_cli("chart", tmp_path).stderr
     assert (tmp_path / "values.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_valid"),
+    [
+        pytest.param({}, True, id="defaults"),
+        pytest.param({"only": ["web"], "skip": ["db"]}, True, id="lists"),
+        pytest.param({"only": "web"}, False, id="text-for-a-list"),
+        pytest.param({"skip": [404]}, False, id="number-for-a-name"),
+    ],
+)
+def test_the_charts_schema_refuses_values_that_would_crash_an_attacher(tmp_path, changes, is_valid):
+    write_chart(tmp_path)
+    schema = json.loads((tmp_path / "values.schema.json").read_text())
+    values = YAML(typ="safe").load(tmp_path / "values.yaml") | changes
+    assert Draft7Validator(schema).is_valid(values) is is_valid
 
 
 def test_a_command_logs_in_once(tmp_path):

@@ -42,7 +42,7 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 # How many diagnosers to run.
 workers: 1
-# Workloads to watch, and to leave out. By default, all are watched.
+# Workloads to watch, and to leave out, such as [web, db]. By default, all are watched.
 only: []
 skip: []
 # The text of meshsleuth.yaml, and of each file that it names, by its relative path.
@@ -64,6 +64,9 @@ environment: {{}}
 # {names.REDIS_KEY} and {names.PASSWORD_KEY}.
 createSecret: true
 """
+_NAMES = {"type": "array", "items": {"type": "string"}}
+_SCHEMA = {"required": ["only", "skip"], "properties": {"only": _NAMES, "skip": _NAMES}}
+"""Only the attachers read these two, so Helm would take `--set only=web`, and they would crash."""
 
 
 def _literal(value: object) -> str:
@@ -128,6 +131,7 @@ def write_chart(folder: Path) -> None:
     files = {
         "Chart.yaml": _CHART,
         "values.yaml": _DEFAULTS,
+        "values.schema.json": json.dumps(_SCHEMA, indent=2) + "\n",
         "templates/objects.yaml": statements + "".join(map(_template_of, manifests(marks))),
     }
     try:
