@@ -16,9 +16,10 @@ from meshsleuth.sidecar.calls.open_call import OpenCall
 from meshsleuth.sidecar.linking.after_response import AfterResponseCalls
 from meshsleuth.sidecar.linking.answered_ids import AnsweredIds
 from meshsleuth.sidecar.linking.call_sequences import CallSequences
+from meshsleuth.sidecar.linking.consumers.connection_per_work import ConnectionPerWork
 from meshsleuth.sidecar.linking.consumers.works import Works
 from meshsleuth.sidecar.linking.periodic_calls import PeriodicCall
-from meshsleuth.sidecar.linking.sessions import ConnectionPerWork, Session
+from meshsleuth.sidecar.linking.sessions import Session
 
 REMEMBER_S = 20.0
 """How long after its response a request can still cause calls that carry its id."""
