@@ -1,6 +1,7 @@
 """Put a ranking together, with its totals and with what weakens it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from meshsleuth.contracts.api.ranking import BaselineUse, Quality, Ranking, Totals
@@ -45,11 +46,10 @@ class Diagnosis:
         question, tally, bounds_s = evidence.question, evidence.tally, evidence.bounds_s
         blind_spots = blind_spots or BlindSpots()
         entries = entries_of(self.suspects, evidence, [*evidence.failed, *passed])
-        if question.method == "origin" and entries and len(entries[0].instances) == 1:
-            self.suspects[0].instance = entries[0].instances[0]
-        status, summary = assess(
-            tally, question, self.suspects, self._culprits, blind_spots, self._host
-        )
+        culprits = list(self._culprits)
+        if question.method == "origin" and culprits and len(entries[0].instances) == 1:
+            culprits[0] = replace(culprits[0], instance=entries[0].instances[0])
+        status, summary = assess(tally, question, self.suspects, culprits, blind_spots, self._host)
         inferred, certain = tally[LINK, "inferred"], tally[LINK, "header"] + tally[LINK, "observed"]
         return Ranking(
             status=status,
