@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from enum import Enum
 
 from meshsleuth.common.percentages import percent
 from meshsleuth.contracts.records import Call
 from meshsleuth.diagnoser.baselines.slowdowns import Slowdown, is_warm_up, slow_episode, slowdown
 from meshsleuth.diagnoser.baselines.workloads import is_explained_by_workload, slow_statements
 from meshsleuth.diagnoser.counts.histograms import GAP, OWN, TIMES, WORKLOAD, Series, calls_that
+from meshsleuth.diagnoser.counts.tallies import Operation
 from meshsleuth.diagnoser.ranking.episodes import Counts, Episode, latest_episode, share_of
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import HINT_RATIO
@@ -17,11 +19,20 @@ from meshsleuth.diagnoser.transactions.assembly import Assembled
 _THROUGHOUT = 0.75
 """With this share of a window's calls slow, there is no need to look for a shorter episode."""
 _VERY_SLOW_MS, _POOLED_RATIO = 400, 25.0
-_MORE_WORK = "But the slow calls had more to do: their sizes, calls or targets differ."
 _BURST_S, _PAUSE_MS = 2, 50
 """Judgements: a moment may straddle two seconds, and a busy machine often pauses this long."""
+_MIN_SLICES_BESIDE_BURST = 3
+"""With traffic in fewer other slices, the burst may be all that the window has seen."""
 _STILL_CLEAR_RATIO = 6.0
 """Among comparable calls, an alarm must keep half the evidence that raised it."""
+
+
+class Excuse(Enum):
+    """Why a slowdown is only a hint. Each value is the sentence that says so."""
+
+    MORE_WORK = "But the slow calls had more to do: their sizes, calls or targets differ."
+    WARM_UP = "Its usual time rests on too few calls to raise an alarm."
+    ONE_BURST = "But they all came at one moment, so one pause may have slowed them."
 
 
 @dataclass(frozen=True)
@@ -31,7 +42,7 @@ class SlowSeries:
     stretch_s: tuple[float, float] | None = None
     """If only a part of the window was judged."""
     is_one_statement: bool = False
-    excuse: str = ""
+    excuse: Excuse | None = None
     episode: Episode | None = None
 
     @property
@@ -42,34 +53,38 @@ class SlowSeries:
     def counts(self) -> Counts:
         return share_of(self.series, self._is_slow)
 
+    @property
+    def callee(self) -> Operation:
+        return self.series.service, self.series.operation
+
     def ends(self) -> set[str]:
         return {self.series.service, self.series.caller or self.series.service}
 
     def describe(self) -> str:
         series, found = self.series, self.slowdown
         callee, slow = f"{series.service} {series.operation}", in_ms(found.slow_ms)
-        when = ""
+        when, excuse = "", f" {self.excuse.value}" if self.excuse else ""
         if self.stretch_s:
             when = f" between {' and '.join(map(time_of_day, self.stretch_s))} UTC"
         calls = f"{percent(found.share)} of {found.calls:,} calls{when}"
         if series.kind == GAP:
             return (
                 f"{calls} from {series.caller} to {callee} lost {slow} on the way, in the network "
-                f"or in a queue. They usually lose {in_ms(found.usual_ms)}.{self.excuse}"
+                f"or in a queue. They usually lose {in_ms(found.usual_ms)}.{excuse}"
             )
         how = ", not counting the time that it waited for other services"
         how = " of one statement" if self.is_one_statement else how
         return (
             f"{callee} took {slow} in {calls}{how}. "
-            f"It usually takes {in_ms(found.usual_ms)}.{self.excuse}"
+            f"It usually takes {in_ms(found.usual_ms)}.{excuse}"
         )
 
     def shown_by(self, transaction: Assembled) -> list[Call]:
         return calls_that(transaction, self.series, self._is_slow)
 
-    def excused(self, reason: str) -> "SlowSeries":
+    def excused(self, excuse: Excuse) -> "SlowSeries":
         weak = replace(self.slowdown, alarming=False, log_likelihood_ratio=HINT_RATIO)
-        return replace(self, slowdown=weak, excuse=f" {reason}")
+        return replace(self, slowdown=weak, excuse=excuse)
 
     def _is_slow(self, bucket: int) -> bool:
         return bucket > self.slowdown.above_bucket
@@ -81,14 +96,13 @@ def slow_series_in(evidence: Evidence) -> list[SlowSeries]:
     judged = _with_services_that_are_slow_throughout(judged)
     # A large response also takes longer on its way.
     more_work_ms = {
-        (sign.series.service, sign.series.operation): sign.slowdown.added_ms
+        sign.callee: sign.slowdown.added_ms
         for sign in judged
-        if sign.series.kind == OWN and sign.excuse == f" {_MORE_WORK}"
+        if sign.series.kind == OWN and sign.excuse is Excuse.MORE_WORK
     }
     return [
-        sign.excused(_MORE_WORK)
-        if sign.series.kind == GAP
-        and sign.slowdown.added_ms <= more_work_ms.get(sign.series[1:3], 0)
+        sign.excused(Excuse.MORE_WORK)
+        if sign.series.kind == GAP and sign.slowdown.added_ms <= more_work_ms.get(sign.callee, 0)
         else sign
         for sign in judged
     ]
@@ -142,16 +156,16 @@ def _judged(sign: SlowSeries, evidence: Evidence) -> SlowSeries | None:
         if not sign.is_one_statement and not (since and since.log_likelihood_ratio >= HINT_RATIO):
             return None
         if since and is_warm_up(since, usual_then):
-            return sign.excused("Its usual time rests on too few calls to raise an alarm.")
+            return sign.excused(Excuse.WARM_UP)
     if found.alarming and found.added_ms < _PAUSE_MS and _came_in_one_burst(series, evidence):
-        return sign.excused("But they all came at one moment, so one pause may have slowed them.")
+        return sign.excused(Excuse.ONE_BURST)
     if series.kind == OWN and found.alarming and not sign.is_one_statement and episode:
         workload = series._replace(kind=WORKLOAD)
         recent = evidence.profile.get(workload) if not sign.stretch_s else None
         recent = recent or evidence.during(workload, episode)
         usual = evidence.baseline.get(workload)
         if usual and is_explained_by_workload(recent, usual, _STILL_CLEAR_RATIO):
-            return sign.excused(_MORE_WORK)
+            return sign.excused(Excuse.MORE_WORK)
     return sign
 
 
@@ -159,4 +173,5 @@ def _came_in_one_burst(series: Series, evidence: Evidence) -> bool:
     """As the logins do when a load test starts all its users. Other calls went on for longer."""
     busy = [part for part in evidence.slices if part.tally.histograms]
     own = [part for part in busy if part.tally.histogram(series).total()]
-    return bool(own) and own[-1].end_s - own[0].start_s <= _BURST_S < len(busy) - len(own)
+    is_brief = bool(own) and own[-1].end_s - own[0].start_s <= _BURST_S
+    return is_brief and len(busy) - len(own) >= _MIN_SLICES_BESIDE_BURST
