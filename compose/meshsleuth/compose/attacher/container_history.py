@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from meshsleuth.common.wording import counted
 from meshsleuth.compose.attacher import inventory
 from meshsleuth.compose.attacher.inventory import Inspection
 from meshsleuth.contracts.fleet.events import Event, EventKind, memory_kill_text
@@ -52,15 +53,23 @@ class _Instance:
         return Event(at_s, kind, self.service, self.name, text, image)
 
 
+@dataclass
+class _Scaling:
+    first_replica: _Instance
+    """The first that came or went."""
+    replicas_before: int
+    first_step_s: float
+    last_step_s: float
+
+
 class ContainerHistory:
     def __init__(self) -> None:
         self._instances: dict[str, _Instance] = {}
         self._ready: list[Event] = []
         self._stops: dict[str, Event] = {}
         """By instance."""
-        self._scalings: dict[str, tuple[_Instance, int, float, float]] = {}
-        """By service: the first replica that came or went, the number before, and the times of
-        the first and the last step."""
+        self._scalings: dict[str, _Scaling] = {}
+        """By service."""
 
     def found(self, infos: Iterable[Inspection], now_s: float) -> None:
         """Take the containers that were there before us."""
@@ -135,18 +144,20 @@ class ContainerHistory:
         for name, stop in list(self._stops.items()):
             if now_s - stop.at_s >= SETTLE_S:
                 self._ready.append(self._stops.pop(name))
-        for service, (instance, before, first_s, last_s) in list(self._scalings.items()):
-            if now_s - last_s >= SETTLE_S:
+        for service, scaling in list(self._scalings.items()):
+            if now_s - scaling.last_step_s >= SETTLE_S:
                 del self._scalings[service]
-                if (after := len(self._replicas(service))) != before:
-                    text = f"was scaled from {before} to {after} replica{'s' * (after != 1)}"
-                    self._ready.append(instance.event(first_s, "scaled", text))
+                before, after = scaling.replicas_before, len(self._replicas(service))
+                if before != after:
+                    text = f"was scaled from {before} to {counted(after, 'replica')}"
+                    event = scaling.first_replica.event(scaling.first_step_s, "scaled", text)
+                    self._ready.append(event)
         events, self._ready = self._ready, []
         return events
 
     def _note_scaling(self, instance: _Instance, at_s: float) -> None:
-        first = instance, len(self._replicas(instance.service)), at_s, at_s
-        self._scalings[instance.service] = (*self._scalings.get(instance.service, first)[:3], at_s)
+        first = _Scaling(instance, len(self._replicas(instance.service)), at_s, at_s)
+        self._scalings.setdefault(instance.service, first).last_step_s = at_s
 
     def _replicas(self, service: str) -> list[_Instance]:
         return [i for i in self._instances.values() if i.service == service and not i.is_removed]

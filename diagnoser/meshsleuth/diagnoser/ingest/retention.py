@@ -29,6 +29,13 @@ class _Kept(msgspec.Struct, gc=False):
     size: int
 
 
+class _Arrival(msgspec.Struct, gc=False):
+    at_s: float
+    entry: bytes
+    key: str
+    blob: bytes
+
+
 class Retention:
     def __init__(self, names: PartitionKeys) -> None:
         self._names = names
@@ -53,7 +60,7 @@ class Retention:
             earned = self._allowance[category] + (now_s - self._refilled_s) * KEPT_PER_S
             self._allowance[category] = min(KEPT_IN_A_BURST, earned) + len(recounted)
         self._refilled_s = now_s
-        arrivals: dict[str, list[tuple[float, bytes, str, bytes]]] = {s: [] for s in BYTES_KEPT}
+        arrivals: dict[str, list[_Arrival]] = {category: [] for category in BYTES_KEPT}
         for key, item in latest.items():
             if (transaction := item.transaction) is None:
                 continue
@@ -64,12 +71,13 @@ class Retention:
                 self._allowance[category] -= not is_chosen
                 blob = item.blob
                 entry = index_entry_for(key, len(blob), transaction)
-                arrivals[category].append((transaction.at_s, entry, key, blob))
+                arrivals[category].append(_Arrival(transaction.at_s, entry, key, blob))
                 self._put(category, key, entry, len(blob))
         for category, items in arrivals.items():
             for some in batched(items, _ITEMS_PER_COMMAND):
-                yield ("ZADD", self._names.index(category), *chain(*(item[:2] for item in some)))
-                yield ("HSET", self._names.evidence, *chain(*(item[2:] for item in some)))
+                index = self._names.index(category)
+                yield ("ZADD", index, *chain(*((one.at_s, one.entry) for one in some)))
+                yield ("HSET", self._names.evidence, *chain(*((one.key, one.blob) for one in some)))
             yield from self._remove(category, self._overflow(category))
 
     def _put(self, category: str, key: str, entry: bytes, size: int) -> None:

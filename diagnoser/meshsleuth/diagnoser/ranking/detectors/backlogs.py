@@ -23,6 +23,12 @@ _LEFT_OVER = 0.25
 _RECENT_SHARE = 1 / 3
 
 
+class _QueueSlice(NamedTuple):
+    start_s: float
+    published: int
+    consumed: int
+
+
 class _Growth(NamedTuple):
     start_s: float
     published: int
@@ -53,21 +59,21 @@ def _counts(tally: Tally, broker: str, queue: str) -> tuple[int, int]:
 
 def _growth(broker: str, queue: str, slices: Sequence[Slice], end_s: float) -> _Growth | None:
     """Return what has happened since the queue was last as short as it gets."""
-    own: list[tuple[float, int, int]] = []
+    own: list[_QueueSlice] = []
     waiting, longest_s = 0, 0.0
     for part in slices:
         published, consumed = _counts(part.tally, broker, queue)
         waiting = max(0, waiting + published - consumed)
         if own and not waiting:
-            longest_s = max(longest_s, part.end_s - own[0][0])
-        own = [*own, (part.start_s, published, consumed)] if waiting else []
-    published = sum(count for _, count, _ in own)
-    if waiting < max(_LEAST_MESSAGES, _LEFT_OVER * published) or end_s - own[0][0] < _LEAST_S:
+            longest_s = max(longest_s, part.end_s - own[0].start_s)
+        own = [*own, _QueueSlice(part.start_s, published, consumed)] if waiting else []
+    published = sum(one.published for one in own)
+    if waiting < max(_LEAST_MESSAGES, _LEFT_OVER * published) or end_s - own[0].start_s < _LEAST_S:
         return None
-    recent = [one for one in own if one[0] >= end_s - _RECENT_SHARE * (end_s - own[0][0]) - 1]
-    is_draining = sum(consumed - more for _, more, consumed in recent) > 0
-    is_as_before = end_s - own[0][0] < 2 * longest_s
-    return _Growth(own[0][0], published, published - waiting, is_draining, is_as_before)
+    recent_s = end_s - _RECENT_SHARE * (end_s - own[0].start_s) - 1
+    is_draining = sum(one.consumed - one.published for one in own if one.start_s >= recent_s) > 0
+    is_as_before = end_s - own[0].start_s < 2 * longest_s
+    return _Growth(own[0].start_s, published, published - waiting, is_draining, is_as_before)
 
 
 def _consumer(broker: str, queue: str, growth: _Growth, evidence: Evidence) -> Operation | None:
