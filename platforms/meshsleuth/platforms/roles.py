@@ -5,6 +5,8 @@ from typing import Final
 from meshsleuth.platforms.paths import DATA_FOLDER, LAUNCHER_SOCKET
 
 LAUNCHER_COMMAND: Final = ["python3", "-m", "meshsleuth.sidecar.launcher", LAUNCHER_SOCKET]
+LAUNCHER_STOP_TIMEOUT_S: Final = 75
+"""A sidecar gives the requests that are under way up to 60 s."""
 KERNEL_TEST_COMMAND: Final = ["python3", "-m", "meshsleuth.sidecar.interception"]
 INTAKE_COMMAND: Final = ["meshsleuth", "intake", "--listen=0.0.0.0:4318", "--grpc=0.0.0.0:4317"]
 REDIS_SCRIPT: Final = (

@@ -34,7 +34,7 @@ from meshsleuth.platforms.assignment import ASSIGNMENT_FILE, Assignment, Confirm
 from meshsleuth.platforms.attacher.launcher_client import LauncherAwayError, LauncherClient
 from meshsleuth.platforms.attacher.logs.log_watch import LogWatch
 from meshsleuth.platforms.attacher.publisher import Publisher
-from meshsleuth.platforms.attacher.watched_instance import Surroundings
+from meshsleuth.platforms.attacher.watched_instance import AttacherContext
 from meshsleuth.platforms.engine.client import ENGINE_ERRORS
 from meshsleuth.platforms.paths import LAUNCHER_SOCKET
 
@@ -68,7 +68,7 @@ class Attacher:
         self._changed, self._networks_changed, self._has_starts = (
             asyncio.Event() for _ in range(3)
         )
-        self._surroundings = Surroundings(
+        self._context = AttacherContext(
             self._launcher, self._tasks, self._publisher.sign_off, self._changed.set
         )
         self._events = EventWatch(api, self._publisher, self._has_listened)
@@ -104,7 +104,7 @@ class Attacher:
         self._tasks.create_task(self._catch_starts())
         # A directory with only some of the containers would take their names from the sidecars.
         await self._sweep()
-        for job in (self._keep_sweeping(), self._keep_in_line(), self._keep_alive(listener)):
+        for job in (self._keep_sweeping(), self._keep_reconciling(), self._keep_alive(listener)):
             self._tasks.create_task(job)
         self._tasks.create_task(self._logs.keep_sending())
         found = [watched.info for watched in self._watched.values()]
@@ -180,7 +180,7 @@ class Attacher:
             if watched := self._watched.get(container):
                 watched.update(info)
             else:
-                watched = self._watched[container] = WatchedContainer(info, self._surroundings)
+                watched = self._watched[container] = WatchedContainer(info, self._context)
                 self._removed.pop(inventory.service_of(info), None)
             self._reconcile(watched)
             self._changed.set()
@@ -223,7 +223,7 @@ class Attacher:
         stale = (key for key in known | set(states) if states.get(key) != seen.get(key))
         await asyncio.gather(*map(self._look_at, stale))
 
-    async def _keep_in_line(self) -> None:
+    async def _keep_reconciling(self) -> None:
         prepared = confirmed = ""
         while True:
             self._changed.clear()

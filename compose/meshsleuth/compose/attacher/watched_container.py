@@ -4,13 +4,13 @@ from meshsleuth.compose.attacher import inventory
 from meshsleuth.compose.attacher.inventory import Inspection
 from meshsleuth.contracts.fleet.directory import Container
 from meshsleuth.platforms.assignment import Assignment
-from meshsleuth.platforms.attacher.watched_instance import Surroundings, WatchedInstance
+from meshsleuth.platforms.attacher.watched_instance import AttacherContext, WatchedInstance
 from meshsleuth.sidecar.metrics.container_reader import ContainerReader
 
 
 class WatchedContainer(WatchedInstance):
-    def __init__(self, info: Inspection, surroundings: Surroundings) -> None:
-        super().__init__(info["Id"], inventory.service_of(info), surroundings)
+    def __init__(self, info: Inspection, context: AttacherContext) -> None:
+        super().__init__(info["Id"], inventory.service_of(info), context)
         self.last_exit_code: int | None = None
         self.update(info)
 

@@ -23,14 +23,13 @@ from meshsleuth.platforms.engine.client import ENGINE_ERRORS
 from meshsleuth.platforms.engine.image import archive
 from meshsleuth.platforms.flags import FLAGS_FILE, Flags
 from meshsleuth.platforms.paths import RUN_FOLDER
+from meshsleuth.platforms.roles import LAUNCHER_STOP_TIMEOUT_S
 
 type Listed = dict[str, Any]
 """A container, as the engine lists it."""
 
 INTAKE_NAME = "meshsleuth"
 _STOP_TIMEOUT_S = 15
-_DRAIN_TIMEOUT_S = 75
-"""A sidecar gives the requests that are under way up to 60 s."""
 _DRAIN_NOTICE_S = 3
 _SIGNAL_AGAIN_S = 0.5
 _CONFIRMATION_TIMEOUT_S = 180
@@ -95,7 +94,7 @@ class ControlPlane:
             time.sleep(_POLL_S)
         raise UserError(
             f"The attacher did not confirm in {_CONFIRMATION_TIMEOUT_S} s. "
-            f"It says:\n{self._last_words(attacher)}"
+            f"It says:\n{self._end_of_log(attacher)}"
         )
 
     def read_files(self, path: str) -> dict[str, bytes]:
@@ -128,7 +127,7 @@ class ControlPlane:
             if container["State"] != "running":
                 raise UserError(
                     f"Our {container['Labels'][names.ROLE]} stopped: {container['Status']}. "
-                    f"It says:\n{self._last_words(container['Id'])}"
+                    f"It says:\n{self._end_of_log(container['Id'])}"
                 )
 
     def remove(self, *, purge: bool = False) -> None:
@@ -156,16 +155,17 @@ class ControlPlane:
         self._api.put_archive(self.project.own_name("redis"), RUN_FOLDER, archive(inside))
 
     def _drain(self, launcher: Listed) -> None:
-        line = f"Waiting up to {_DRAIN_TIMEOUT_S} s for requests that are under way to finish."
+        timeout_s = LAUNCHER_STOP_TIMEOUT_S
+        line = f"Waiting up to {timeout_s} s for requests that are under way to finish."
         notice = threading.Timer(_DRAIN_NOTICE_S, self._report, [line])
         notice.start()
         try:
             with suppress(NotFound):
-                _stop(self._api, launcher, _DRAIN_TIMEOUT_S)
+                _stop(self._api, launcher, timeout_s)
         finally:
             notice.cancel()
 
-    def _last_words(self, container: str) -> str:
+    def _end_of_log(self, container: str) -> str:
         lines = self._api.logs(container, stdout=False, tail=15).decode(errors="replace")
         # One that keeps restarting says the same each time.
         return "\n".join(dict.fromkeys(lines.splitlines()))

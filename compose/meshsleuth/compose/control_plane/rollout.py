@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
+from meshsleuth.common.wording import listed
 from meshsleuth.compose import project as names
 from meshsleuth.compose.control_plane.api_port import ApiPorts, is_port_refusal
 from meshsleuth.compose.control_plane.container_specs import Part, Parts, api_url
@@ -61,7 +62,8 @@ class Rollout:
         self._plane.remove_in_order(stale)
         self._missing = list(wanted.values())
         if self._missing:
-            report(f"Starting our {_in_words([part.name for part in self._missing])}.")
+            starting = [part.name for part in self._missing]
+            report(f"Starting our {listed(starting, most=len(starting))}.")
         with deferred_interrupts():
             for volume in ("run", "data"):
                 labels = self._project.labels(volume)
@@ -114,7 +116,3 @@ class Rollout:
         except NotFound:
             labels = self._project.labels(part)
             self._api.create_network(name, internal=part == "intake", labels=labels)
-
-
-def _in_words(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

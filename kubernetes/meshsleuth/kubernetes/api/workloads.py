@@ -9,6 +9,7 @@ from meshsleuth.kubernetes.api.cluster import Cluster, Object, path_of
 from meshsleuth.kubernetes.api.kinds import WORKLOAD_KINDS
 
 _POLL_S = 0.25
+_SCALABLE_KINDS = ("Deployment", "StatefulSet")
 
 
 class Workloads:
@@ -30,7 +31,7 @@ class Workloads:
         )
 
     def scalable(self, name: str) -> Object | None:
-        found = (self._cluster.get(kind, self._namespace, name) for kind in WORKLOAD_KINDS[:2])
+        found = (self._cluster.get(kind, self._namespace, name) for kind in _SCALABLE_KINDS)
         return next(filter(None, found), None)
 
     def scale(self, kind: str, name: str, replicas: int) -> None:

@@ -25,7 +25,7 @@ from meshsleuth.platforms.assignment import Assignment, Confirmation
 from meshsleuth.platforms.attacher.launcher_client import LauncherAwayError, LauncherClient
 from meshsleuth.platforms.attacher.logs.log_watch import LogWatch
 from meshsleuth.platforms.attacher.publisher import Publisher
-from meshsleuth.platforms.attacher.watched_instance import Surroundings
+from meshsleuth.platforms.attacher.watched_instance import AttacherContext
 from meshsleuth.platforms.paths import LAUNCHER_SOCKET
 
 _TICK_S = 0.2
@@ -42,7 +42,7 @@ class Attacher:
         self._logs = LogWatch(self._publisher)
         self._tasks = asyncio.TaskGroup()
         self._changed, self._has_news = asyncio.Event(), asyncio.Event()
-        self._surroundings = Surroundings(
+        self._context = AttacherContext(
             self._launcher, self._tasks, self._publisher.sign_off, self._changed.set
         )
         self._watched: dict[str, WatchedPod] = {}
@@ -68,7 +68,7 @@ class Attacher:
         await self._pods.is_filled.wait()
         async with self._tasks as tasks:
             # Apart, so that a new pod's sidecar never waits for Redis.
-            tasks.create_task(self._keep_in_line())
+            tasks.create_task(self._keep_reconciling())
             tasks.create_task(self._keep_publishing())
             tasks.create_task(self._publisher.keep_alive())
             tasks.create_task(self._logs.keep_sending())
@@ -80,7 +80,7 @@ class Attacher:
         if old and new:
             self._watched[pods.uid_of(new)].update(new)
         elif new:
-            self._watched[pods.uid_of(new)] = WatchedPod(new, self._surroundings)
+            self._watched[pods.uid_of(new)] = WatchedPod(new, self._context)
         elif old:
             watched = self._watched.pop(pods.uid_of(old))
             watched.close()
@@ -89,7 +89,7 @@ class Attacher:
                 self._logs.forget(source.key)
         self._changed.set()
 
-    async def _keep_in_line(self) -> None:
+    async def _keep_reconciling(self) -> None:
         while True:
             self._changed.clear()
             self._prepare_launcher()

@@ -14,15 +14,15 @@ from meshsleuth.kubernetes.attacher.pod_reader import PodReader
 from meshsleuth.platforms.assignment import Assignment
 from meshsleuth.platforms.attacher.logs.log_stream import UnreadableLogError
 from meshsleuth.platforms.attacher.logs.log_watch import LogSource
-from meshsleuth.platforms.attacher.watched_instance import Surroundings, WatchedInstance
+from meshsleuth.platforms.attacher.watched_instance import AttacherContext, WatchedInstance
 
 _REOPEN_LOG_S = 5
 """The kubelet also ends the stream of a container that runs on, as when it rotates the log."""
 
 
 class WatchedPod(WatchedInstance):
-    def __init__(self, pod: Object, surroundings: Surroundings) -> None:
-        super().__init__(pods.uid_of(pod), pods.service_of(pod), surroundings)
+    def __init__(self, pod: Object, context: AttacherContext) -> None:
+        super().__init__(pods.uid_of(pod), pods.service_of(pod), context)
         self.update(pod)
 
     def update(self, pod: Object) -> None:

@@ -50,7 +50,7 @@ class NamespaceHistory:
         pod = new or old
         assert pod
         service, uid = pods.service_of(pod), pods.uid_of(pod)
-        found = list(self._happenings(old, new, service)) if old else []
+        found = list(self._pod_events(old, new, service)) if old else []
         if new:
             self._pods[service].add(uid)
         else:
@@ -61,14 +61,14 @@ class NamespaceHistory:
             for step, (kind, text) in enumerate(found)
         ]
 
-    def _happenings(
+    def _pod_events(
         self, old: Object, new: Object | None, service: str
     ) -> Iterator[tuple[EventKind, str]]:
         if _is_going(old):
             return
         name = pods.name_of(old)
         if new and not _is_going(new):
-            yield from _container_happenings(old, new)
+            yield from _container_events(old, new)
             is_first_ready = pods.is_ready(new) and not (pods.is_ready(old) or _has_restarted(new))
             if is_first_ready and self._lost[service]:
                 lost = self._lost[service].pop(0)
@@ -110,7 +110,7 @@ def _eviction_of(pod: Object) -> str | None:
     return str(cause).partition(". ")[0].strip(" .")[:_LONGEST_CAUSE]
 
 
-def _container_happenings(old: Object, new: Object) -> Iterator[tuple[EventKind, str]]:
+def _container_events(old: Object, new: Object) -> Iterator[tuple[EventKind, str]]:
     """One change may show an exit, the restart after it, and the next exit."""
     before, after = pods.statuses_of(old), pods.statuses_of(new)
     for container in pods.containers_of(new):

@@ -14,8 +14,6 @@ from meshsleuth.kubernetes.objects.values import REDIS_PORT, Values
 from meshsleuth.platforms import roles
 from meshsleuth.platforms.paths import DATA_FOLDER, LAUNCHER_SOCKET, RUN_FOLDER
 
-_DRAIN_S = 75
-"""A sidecar gives the requests that are under way up to 60 s."""
 _STOP_S = 10
 
 
@@ -32,7 +30,7 @@ def launcher(values: Values) -> Object:
         values,
         "launcher",
         container,
-        terminationGracePeriodSeconds=_DRAIN_S,
+        terminationGracePeriodSeconds=roles.LAUNCHER_STOP_TIMEOUT_S,
         # A state probe in meshsleuth.yaml names a Service as the stack's own pods do.
         dnsConfig={"searches": [f"{values.watched}.svc.cluster.local"]},
     )

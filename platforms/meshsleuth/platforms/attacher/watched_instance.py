@@ -25,7 +25,7 @@ _LAUNCHER_TIMEOUT_S = 10.0
 _MAX_SILENT_ENDS = 3
 
 
-class Surroundings(NamedTuple):
+class AttacherContext(NamedTuple):
     launcher: LauncherClient
     tasks: asyncio.TaskGroup
     sign_off: Callable[[str], Awaitable[None]]
@@ -33,10 +33,10 @@ class Surroundings(NamedTuple):
 
 
 class WatchedInstance(ABC):
-    def __init__(self, instance_id: str, service: str, surroundings: Surroundings) -> None:
+    def __init__(self, instance_id: str, service: str, context: AttacherContext) -> None:
         self.id = instance_id
         self.service = service
-        self._around = surroundings
+        self._context = context
         self._link: SidecarLink | None = None
         self._serving: asyncio.Task[None] | None = None
         self._last_addresses: list[str] = []
@@ -86,7 +86,7 @@ class WatchedInstance(ABC):
             self._link.ask(Configure(assignment.config))
 
     def _find_sidecar(self, assignment: Assignment) -> None:
-        now, launcher = time.monotonic(), self._around.launcher
+        now, launcher = time.monotonic(), self._context.launcher
         self._retry_at = now + _RETRY_S
         if sock := launcher.adopt(self.id, self._pid):
             self._serve(sock)
@@ -106,13 +106,13 @@ class WatchedInstance(ABC):
         self.close()  # The sidecar of an earlier run ends by itself.
         self._link = SidecarLink(sock, self._pid, self._reader())
         self._launcher_missed_at = None
-        self._serving = self._around.tasks.create_task(self._follow(self._link))
+        self._serving = self._context.tasks.create_task(self._follow(self._link))
 
     async def _follow(self, link: SidecarLink) -> None:
         await link.serve(self._on_status)
         last, link.status = link.status, None
         # One that was killed could not, and its callers must stop sending our header.
-        await self._around.sign_off(self.id)
+        await self._context.sign_off(self.id)
         self._link = None
         if link.pid == self._pid:
             self._silent_ends = 0 if last else self._silent_ends + 1
@@ -120,11 +120,11 @@ class WatchedInstance(ABC):
                 self._fail(last.problem)
             elif self._silent_ends >= _MAX_SILENT_ENDS:
                 self._fail("it ends as it starts. The launcher's log may say why")
-        self._around.on_change()
+        self._context.on_change()
 
     def _on_status(self) -> None:
         self._problem = None
-        self._around.on_change()
+        self._context.on_change()
 
     def _fail(self, problem: str | None) -> None:
         if problem != self._problem:

@@ -168,11 +168,11 @@ class Faults:
         acts_at_callee = call.callee_has_sidecar and call.protocol.carries_headers
         if not (state and active and active.aimed) or state.has_arrived or acts_at_callee:
             return None
-        shot = active.aimed.arrive(call, state)
+        due = active.aimed.arrive(call, state)
         self._note_aimed(call, active.aimed)
-        if not shot or not _fits(shot.fault, call.protocol, _possible_errors(call)):
+        if not due or not _fits(due.fault, call.protocol, _possible_errors(call)):
             return None
-        return Candidate(active, shot.fault, shot.until)
+        return Candidate(active, due.fault, due.until)
 
     def _note_aimed(self, call: OpenCall, aimed: AimedRule) -> None:
         if call.route.inbound:

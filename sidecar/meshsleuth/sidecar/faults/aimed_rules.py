@@ -28,7 +28,7 @@ class _Hits:
 
 
 @dataclass(frozen=True)
-class Shot:
+class DueFault:
     """A fault that is due to a call."""
 
     fault: FaultKind
@@ -75,7 +75,7 @@ class AimedRule:
             call.aim = AimState(self._rule_id, places)
             self._allow_for_holds(call)
 
-    def arrive(self, call: OpenCall, state: AimState) -> Shot | None:
+    def arrive(self, call: OpenCall, state: AimState) -> DueFault | None:
         """Where faults act on this call, take its step. Return the fault, if it was the last."""
         self._allow_for_holds(call)
         state.has_arrived, reached = True, []
@@ -87,16 +87,16 @@ class AimedRule:
                     reached.append(number)
             elif not (self._aim.anywhere and number == 0):
                 state.places[number] = ASIDE
-        return self._shot(call, reached[0]) if reached else None
+        return self._due_fault(call, reached[0]) if reached else None
 
-    def _shot(self, call: OpenCall, number: int) -> Shot | None:
+    def _due_fault(self, call: OpenCall, number: int) -> DueFault | None:
         hits = self._hits.setdefault((call.root, number), _Hits(call.started))
         if len(self._hits) > _REMEMBERED_TRANSACTIONS:
             self._hits.popitem(last=False)
         hits.count += 1
         until = hits.first_at + (self._aim.within_s or float("inf"))
         is_due = call.started < until and hits.count <= MAX_HITS
-        return Shot(self._faults[number], until) if is_due else None
+        return DueFault(self._faults[number], until) if is_due else None
 
     def _allow_for_holds(self, call: OpenCall) -> None:
         """A call that passed its deadline would be recorded before its caller had given up."""
