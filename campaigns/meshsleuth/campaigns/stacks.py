@@ -2,9 +2,9 @@
 
 import time
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
+from meshsleuth.campaigns import clock
 from meshsleuth.campaigns.plans.matrices import Edges
 from meshsleuth.campaigns.plans.model import StackSettings
 from meshsleuth.common.errors import UserError
@@ -59,9 +59,7 @@ def seen_edges(stack: Stack) -> Edges:
 
 def clock_offset_s(stack: Stack) -> float:
     """Return how far the diagnoser's clock is ahead of ours."""
-    if stack.diagnoser is None:
-        return 0.0
-    return datetime.fromisoformat(stack.diagnoser.get("/readyz")["time"]).timestamp() - time.time()
+    return clock.lead_s(stack.diagnoser, time.time) if stack.diagnoser else 0.0
 
 
 class Health:

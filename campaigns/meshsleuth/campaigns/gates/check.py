@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
+from meshsleuth.campaigns import clock
 from meshsleuth.campaigns.gates.check_command import CommandResult, run_command
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.web.models import Page
@@ -77,11 +79,7 @@ def _clock_of(diagnoser: Client) -> Callable[[], datetime]:
 
     The reading whose reply came soonest is the best.
     """
-
-    def offset_s() -> float:
-        reading = datetime.fromisoformat(diagnoser.get("/readyz")["time"])
-        return reading.timestamp() - time.monotonic()
-
+    offset_s = partial(clock.lead_s, diagnoser, time.monotonic)
     diagnoser.get("/healthz")
     try:
         best_s = max(_patiently(offset_s, _READY_S) for _ in range(3))
