@@ -94,6 +94,16 @@ def test_a_new_error_in_the_place_of_an_old_one_has_its_own_start():
     assert entry.since.timestamp() == pytest.approx(START_S + 20, abs=2)
 
 
+def test_a_databases_error_comes_with_the_line_of_code_that_it_reached():
+    failing = query(phase="exception", reason="42P01 no such table")
+    page = tree("web", failing, exception="ProgrammingError", frame="views.py:37 in cart", **BAD)
+
+    entry = ranked([page] * 20).ranking[0]
+
+    assert entry.service == "db"
+    assert said(entry)["exception", "web: ProgrammingError at views.py:37 in cart"] == 20
+
+
 def priced(fields=PRICE, **failure):
     return tree("web", tree("prices", fields=fields), **failure)
 

@@ -73,6 +73,7 @@ def test_a_missing_table_ranks_first_with_its_error_statement_and_caller(shop):
 
     assert (first["service"], first["operation"]) == ("db", "SELECT missing")
     assert '42P01 relation "missing" does not exist' in first["why"]
+    assert first["brief"].endswith("Every failure starts here. Called by web POST /orders.")
     assert (
         "Called by web POST /orders. Statement: select price from missing where id = ?"
         in first["why"]

@@ -46,7 +46,7 @@ def _in_calls(finding: Finding, shown: Shown) -> Iterator[Fact]:
     counts: Counter[tuple[FactKind, str]] = Counter()
     current: Counter[tuple[FactKind, str]] = Counter()
     for transaction, calls in shown:
-        said = (one for call in calls for one in _said_by(call, finding.service))
+        said = (one for call in calls for one in _said_by(call, transaction, finding.service))
         own = {(kind, _DURATION.sub("", text)): text for kind, text in said}
         texts = own | texts
         counts.update(own.keys())
@@ -55,7 +55,7 @@ def _in_calls(finding: Finding, shown: Shown) -> Iterator[Fact]:
         yield Fact(kind=key[0], text=texts[key], count=round(counts[key] * scale))
 
 
-def _said_by(call: Call, suspect: str) -> Iterator[tuple[FactKind, str]]:
+def _said_by(call: Call, transaction: Assembled, suspect: str) -> Iterator[tuple[FactKind, str]]:
     who = "" if call.service == suspect else f"{call.service}: "
     if call.exception:
         yield "exception", with_frame(who + call.exception, call.frame)
@@ -63,6 +63,10 @@ def _said_by(call: Call, suspect: str) -> Iterator[tuple[FactKind, str]]:
         yield "error", who + call.reason
     if call.statement:
         yield "statement", call.statement
+    # A database has no line of code to mend, but the caller that its error reached has one.
+    caller = transaction.calls.get(call.parent or "")
+    if call.phase and not call.exception and caller and caller.exception and caller.frame:
+        yield "exception", with_frame(f"{caller.service}: {caller.exception}", caller.frame)
 
 
 def _logged(finding: Finding, known: Sequence[Fact], evidence: Evidence) -> Iterator[Fact]:
