@@ -75,6 +75,6 @@ ROUTES = [
     Route("GET", "/", get_dashboard, other_replies=["text/html"]),
     *(
         Route("GET", f"/dashboard/{folder}{{id}}", get_dashboard_file, is_documented=False)
-        for folder in ("", "views/", "widgets/")
+        for folder in ("", "views/", "widgets/", "vendor/")
     ),
 ]
