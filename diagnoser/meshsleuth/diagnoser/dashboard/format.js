@@ -29,11 +29,15 @@ export const duration = known((seconds) => {
 
 export const secondsOf = (time) => Date.parse(time) / 1000;
 export const momentOf = (seconds) => new Date(seconds * 1000).toISOString().replace(".000", "");
-export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
+export const timeOfDay = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
+export const day = (seconds) => new Date(seconds * 1000).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+/** With its day, unless that is today. */
+export const clock = (seconds) => (day(seconds) === day(Date.now() / 1000) ? "" : `${day(seconds)}, `) + timeOfDay(seconds);
 export const dateAndTime = (time) =>
   new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 
 export const nameOf = ({ service, operation }) => (operation ? `${service} ${operation}` : service);
+export const someOf = (names, most = 3) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
 export const shortened = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
 
 const METRICS = new Map([

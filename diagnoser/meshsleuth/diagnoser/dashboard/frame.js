@@ -2,16 +2,19 @@
 
 import { isLoggedIn } from "./api.js";
 import { h } from "./dom.js";
-import { clock, dateAndTime, duration } from "./format.js";
+import { clock, duration, secondsOf } from "./format.js";
 import { badge, choice, empty, icon, notice, verdictBadge } from "./widgets/controls.js";
 import { change, linkTo, redraw, windowOf } from "./route.js";
 
 const MENU = [
   ["overview", "Overview"],
+  ["errors", "Errors"],
   ["transactions", "Transactions"],
   ["matrix", "Matrix"],
   ["service", "Metrics"],
   ["faults", "Faults"],
+  ["explore", "Explore"],
+  ["compare", "Compare"],
   ["aging", "Aging"],
   ["campaigns", "Campaigns"],
 ];
@@ -42,7 +45,7 @@ function menu(current, data) {
   return MENU.map(([view, name]) =>
     h(
       "a",
-      { href: linkTo(view), "aria-current": view === current && "page" },
+      { href: linkTo(view), "aria-current": view === current ? "page" : null },
       name,
       view === "faults" && active > 0 && h("span.count", icon("fault"), active, h("span.unseen", " active")),
     ),
@@ -52,7 +55,7 @@ function menu(current, data) {
 function freshness({ data, problem, route }) {
   if (!data) return null;
   if (problem) return badge("warn", "Stale");
-  if (route.params.has("end")) return badge("plain", "Paused");
+  if (route.params.has("end")) return badge("plain", `Paused at ${clock(secondsOf(route.params.get("end")))}`);
   const ageS = (Date.now() - data.madeAt) / 1000;
   if (ageS < FRESH_S) return h("span.live", "Live");
   const title = "This view is costly, so it refreshes less often. A shorter window is quicker.";
@@ -62,33 +65,51 @@ function freshness({ data, problem, route }) {
 function pauseButton({ data, route }) {
   const isPaused = route.params.has("end");
   const title = isPaused ? "Follow the present again" : "Keep this stretch of time, also in the link";
-  const onclick = () => change({ end: isPaused ? null : data.ranking.end });
+  // A window that was dragged has a length that means nothing once it moves on.
+  const window = WINDOWS.find(([known]) => known === route.params.get("window"))?.[0];
+  const onclick = () => change(isPaused ? { end: null, window } : { end: data.ranking.end });
   return (data || isPaused) && h("button", { type: "button", title, onclick }, isPaused ? "Go live" : "Pause");
 }
 
 export const windowChoice = (params) =>
   choice("Window", windowOf(params).window, WINDOWS, (window) => change({ window }));
 
+const cannotShow = (cause) =>
+  h("div.card", empty("This page cannot be shown", cause), h("p.empty", h("a", { href: "#/overview" }, "Go to the overview")));
+
+const View = ({ view, data, params }) => view.render(data, params);
+
+/** A view that throws says so in its place, and is tried again with the next data. */
+class ErrorBoundary extends preact.Component {
+  componentDidCatch(error) {
+    reportError(error);
+    this.setState({ error, data: this.props.data });
+  }
+
+  render(props, { error, data }) {
+    if (!error || data !== props.data) return preact.h(View, props);
+    return cannotShow(`The dashboard has a bug: ${error.message}. In a terminal, \`meshsleuth rank\` gives the diagnosis.`);
+  }
+}
+
 function content({ data, problem, route, busy }, view) {
-  if (data) return view.render(data, route.params);
+  if (data) return preact.h(ErrorBoundary, { view, data, params: route.params });
   if (busy) return h("p.empty", "Loading…");
   if (problem.status === 401) {
     return h("div.card", empty("Log in to see this page", "Run `meshsleuth open` where the API token is, then come back to this tab."));
   }
-  return h("div.card", empty("This page cannot be shown", problem.message), h("p.empty", h("a", { href: "#/overview" }, "Go to the overview")));
+  return cannotShow(problem.message);
 }
 
-function notices({ data, problem, loginProblem, route }) {
-  const end = route.params.get("end");
+function notices({ data, problem, loginProblem }) {
   return [
     loginProblem && !isLoggedIn() && notice("warn", "Not logged in.", loginProblem.message),
     data && problem && notice("warn", `This is how things stood at ${clock(data.madeAt / 1000)}.`, `${problem.message} The page keeps trying.`),
-    data && end && notice("plain", `Paused at ${dateAndTime(end)}.`, "This page's link shows others the same stretch of time."),
   ];
 }
 
 export function frame(state, view) {
-  const { data, problem, route } = state;
+  const { data, problem, route, project } = state;
   const skip = () => document.querySelector("main").focus();
   return [
     h("button.skip", { type: "button", onclick: skip }, "Skip to the content"),
@@ -96,7 +117,7 @@ export function frame(state, view) {
       "header.bar",
       h(
         "div.inner",
-        h("a.brand", { href: linkTo("overview") }, h("img", { src: "dashboard/icon.svg", alt: "" }), "meshsleuth"),
+        h("a.brand", { href: linkTo("overview"), title: project }, h("img", { src: "dashboard/icon.svg", alt: project ? "meshsleuth:" : "" }), h("span", project ?? "meshsleuth")),
         h("nav", { "aria-label": "Views" }, menu(view?.section ?? route.view, data)),
         h("div.tools", data && !problem && route.view !== "overview" && verdictBadge(data.ranking.status), freshness(state), pauseButton(state)),
       ),
@@ -104,7 +125,7 @@ export function frame(state, view) {
     h("main", { tabindex: -1 }, h("div.stack", notices(state)), h("div.stack", { key: route.view }, content(state, view))),
     h(
       "footer",
-      h("span", isLoggedIn() ? "Logged in" : "Not logged in", " · Times are local · ", h("a", { href: "openapi.json" }, "API")),
+      h("span", "meshsleuth · ", isLoggedIn() ? "Logged in" : "Not logged in", " · Times are local · ", h("a", { href: "openapi.json" }, "API")),
       h("div.tools", choice("Theme", root.dataset.theme, THEMES, setTheme)),
     ),
   ];

@@ -1,7 +1,7 @@
 // All that a view shows follows from the URL's fragment, so any view can be shared.
 
 const CARRIED = ["window", "end", "by", "method"];
-export const DEFAULT_WINDOW = "1m";
+const DEFAULT_WINDOW = "5m"; // As for `meshsleuth rank`.
 
 export function currentRoute() {
   const [, view, query] = location.hash.match(/^#\/([\w-]*)\??(.*)$/) ?? [];

@@ -1,12 +1,15 @@
 // The pieces that views share. Each tone has a shape and a word, so none rests on colour.
 
 import { h } from "../dom.js";
+import { linkWith } from "../route.js";
 
 const SHAPES = {
   good: "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13ZM5.2 8.2l2 2 3.6-4",
   bad: "M5.3 1.5h5.4l3.8 3.8v5.4l-3.8 3.8H5.3l-3.8-3.8V5.3ZM5.8 5.8l4.4 4.4m0-4.4-4.4 4.4",
   warn: "M8 2 1.5 13.5h13ZM8 6.5v3m0 2v.1",
   plain: "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13ZM5.5 8h5",
+  deploy: "M8 11V2.5M4.5 6 8 2.5 11.5 6M3 13.5h10",
+  restart: "M13 8a5 5 0 1 1-1.6-3.7M12 1.5v3.3H8.7",
   fault: "M9 1.5 3.5 9h4L7 14.5 12.5 7h-4Z",
 };
 const VERDICTS = {
@@ -23,6 +26,10 @@ const VERDICTS = {
   survived: ["good", "Survived"],
   failed: ["bad", "Failed"],
   not_applied: ["warn", "Not applied"],
+  regressed: ["bad", "Regressed"],
+  same: ["good", "No regression"],
+  findings: ["bad", "Findings"],
+  no_findings: ["good", "No findings"],
 };
 
 export const shapeOf = (tone) => SHAPES[tone];
@@ -47,6 +54,9 @@ export const card = (title, tools, ...content) =>
 export const heading = (title, detail, ...tools) =>
   h("header.heading", h("div", h("h1", title), h("p.muted", detail)), h("div.tools", tools));
 
+export const verdictPanel = (verdict, sentence) =>
+  h("section.verdict", { class: toneOf(verdict), "aria-label": "Verdict" }, h("div", h("p.status", icon(toneOf(verdict)), wordOf(verdict)), h("p.why", sentence)));
+
 export const figures = (pairs) => h("dl.figures", pairs.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 
 export const scroller = (label, content) =>
@@ -65,6 +75,9 @@ export function table(headings, rows) {
     h("tbody", rows.map(({ key, cells }) => h("tr", { key }, cells.map(cell)))),
   );
 }
+
+export const pager = (page, params) =>
+  h("p.more", params.has("cursor") && h("a", { href: linkWith({ cursor: null }) }, "First page"), page.next && h("a", { href: linkWith({ cursor: page.next }) }, "Next page"));
 
 export const field = (label, control) => h("label.field", h("span", label), control);
 

@@ -37,7 +37,7 @@ function specOf(kind) {
 
 function inputFor(input) {
   const { name, label, help, required, example, minimum, maximum, type } = input;
-  const limits = isNumeric(input) ? { type: "number", min: minimum, max: maximum, step: type === "integer" ? 1 : "any" } : { spellcheck: "false" };
+  const limits = isNumeric(input) ? { type: "number", min: minimum, max: maximum, step: type === "integer" ? 1 : "any" } : { spellcheck: false };
   const oninput = (event) => (draft[name] = event.target.value);
   return h("div", { key: name }, field(label, h("input", { ...limits, required, placeholder: example, title: help, value: textOf(input), oninput })));
 }

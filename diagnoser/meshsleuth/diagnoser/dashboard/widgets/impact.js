@@ -1,7 +1,7 @@
 // What a moment did to a metric.
 
 import { forgetAnswers, once } from "../api.js";
-import { chart, key } from "./chart.js";
+import { chart } from "./chart.js";
 import { h } from "../dom.js";
 import { clock, formatOf, metricTitle, number, percent, secondsOf, signed } from "../format.js";
 import { card, choice, empty, figures, verdictBadge } from "./controls.js";
@@ -29,18 +29,15 @@ function picture({ values, start_index: start, path }, metric, atS) {
   if (first < 0 || !path.length) return null;
   const predicted = values.map((_, index) => path[index - start] ?? null).slice(first);
   const floor = values.some((value) => value < 0) ? -Infinity : 0;
-  const [firstS, length] = [Math.floor(atS) - start + first, values.length - first];
-  return [
-    chart({
-      label: `${metricTitle(metric)}, observed and predicted`,
-      format: formatOf(metric),
-      lines: [{ values: values.slice(first) }, { values: predicted.map((point) => point && point[1]), style: "second" }],
-      band: predicted.map((point) => point && [Math.max(floor, point[0]), Math.max(floor, point[2])]),
-      marks: [{ at: (start - first) / length, text: clock(atS) }],
-      ticks: [0, 0.5, 1].map((share) => clock(firstS + share * length)),
-    }),
-    h("p.legend", key("", "Observed"), key("second", "Predicted, in its 95% band")),
-  ];
+  return chart({
+    label: metricTitle(metric),
+    start: Math.floor(atS) - start + first,
+    step: 1,
+    format: formatOf(metric),
+    lines: [{ name: "Observed", values: values.slice(first) }, { name: "Predicted, in its 95% band", values: predicted.map((point) => point && point[1]), style: "second" }],
+    band: predicted.map((point) => point && [Math.max(floor, point[0]), Math.max(floor, point[2])]),
+    marks: [{ at: atS, text: clock(atS) }],
+  });
 }
 
 function findings(impact, metric, atS) {

@@ -1,107 +1,57 @@
-// Arrange a call graph in layers, callers before callees, after Sugiyama.
-//
-// An edge that skips layers passes through a waypoint in each, so that it runs between the boxes.
-// Edges to one callee share their waypoints, which keeps a much-used database from filling the map.
+// Where the map's boxes and edges go. dagre places them, and we turn its points into curves.
 
-const SWEEPS = 12;
+export const BOX = { width: 136, height: 42 };
+export const OUTSIDE = { width: 72, height: 24 };
+const LABEL = { width: 98, height: 16 };
+const ROOM_BESIDE = { width: 760, height: 680 };
+const MOST_LABELS = 24;
+let latest = {};
 
-/** Return the layers of places, and for each edge the places that it passes. */
-export function arrange(names, edges) {
-  const places = new Map(names.map((name) => [name, { name, layer: 0, above: new Set(), below: new Set() }]));
-  const order = callersFirst(names, edges);
-  const downward = edges
-    .filter((edge) => edge.caller !== edge.callee)
-    .map((edge) => {
-      const isBack = order.get(edge.caller) > order.get(edge.callee);
-      const [from, to] = isBack ? [edge.callee, edge.caller] : [edge.caller, edge.callee];
-      return { edge, isBack, from: places.get(from), to: places.get(to) };
-    })
-    .sort((a, b) => order.get(a.from.name) - order.get(b.from.name));
-  for (const { from, to } of downward) to.layer = Math.max(to.layer, from.layer + 1);
-
-  const waypoints = new Map();
-  const routes = downward.map(({ edge, isBack, from, to }) => {
-    const path = [from];
-    for (let layer = from.layer + 1; layer < to.layer; layer++) {
-      const key = `${layer} ${to.name}`;
-      if (!waypoints.has(key)) waypoints.set(key, { layer, above: new Set(), below: new Set() });
-      path.push(waypoints.get(key));
-    }
-    path.push(to);
-    path.slice(1).forEach((place, index) => {
-      place.above.add(path[index]);
-      path[index].below.add(place);
-    });
-    return { edge, path: isBack ? path.reverse() : path };
+/** Through the edge's own label, for which dagre has left room. */
+function labelledRoute({ points: [first, ...rest], x, y }) {
+  const bends = rest.slice(0, -1).map((point, index) => {
+    const next = rest[index + 1];
+    const end = index === rest.length - 2 ? next : { x: (point.x + next.x) / 2, y: (point.y + next.y) / 2 };
+    return `Q${point.x},${point.y} ${end.x},${end.y}`;
   });
-  const layers = [];
-  for (const place of [...places.values(), ...waypoints.values()]) (layers[place.layer] ??= []).push(place);
-  untangle(layers);
-  return { layers, routes };
+  return { d: `M${first.x},${first.y}${bends.join("")}`, nearCaller: { x, y }, nearCallee: { x, y } };
 }
 
-/** Number the services so that only an edge that closes a cycle points backwards. */
-function callersFirst(names, edges) {
-  const callees = new Map(names.map((name) => [name, []]));
-  for (const edge of edges) callees.get(edge.caller).push(edge.callee);
-  const called = new Set(edges.map((edge) => edge.callee));
-  const seen = new Set();
-  const finished = [];
-  const visit = (name) => {
-    if (seen.has(name)) return;
-    seen.add(name);
-    callees.get(name).forEach(visit);
-    finished.push(name);
-  };
-  [...names.filter((name) => !called.has(name)), ...names].forEach(visit);
-  return new Map(finished.reverse().map((name, index) => [name, index]));
+/** From side to side, bending only between the columns, so that it passes behind no box. */
+function crowdedRoute({ points }, from, to) {
+  const way = Math.sign(to.x - from.x);
+  const [start, end] = [{ x: from.x + (way * from.width) / 2, y: from.y }, { x: to.x - (way * to.width) / 2, y: to.y }];
+  // Every second point lies in a column that the edge skips.
+  const skipped = points.slice(1, -1).filter((_, index) => index % 2);
+  const stops = [start, ...skipped.flatMap(({ x, y }) => [-way, way].map((side) => ({ x: x + (side * BOX.width) / 2, y }))), end];
+  const bends = stops.slice(1).map(({ x, y }, index) => `C${(x + stops[index].x) / 2},${stops[index].y} ${(x + stops[index].x) / 2},${y} ${x},${y}`);
+  const beside = ({ x, y }, side) => ({ x: x + (side * LABEL.width) / 2, y });
+  return { d: `M${start.x},${start.y}${bends.join("")}`, nearCaller: beside(start, way), nearCallee: beside(end, -way) };
 }
 
-const meanAt = (places, otherwise) =>
-  places.length ? places.reduce((sum, place) => sum + place.at, 0) / places.length : otherwise;
+function arrange(names, edges, rankdir) {
+  const hasLabels = edges.length <= MOST_LABELS;
+  const graph = new dagre.graphlib.Graph();
+  const gaps = rankdir === "TB" ? { nodesep: 12, edgesep: 8, ranksep: 30 } : { nodesep: 8, edgesep: 2, ranksep: hasLabels ? 24 : LABEL.width };
+  graph.setGraph({ rankdir, marginx: 14, marginy: 12, ...gaps });
+  // By number, since a service may be called `constructor`.
+  names.forEach((name, index) => graph.setNode(index, { ...(name === null ? OUTSIDE : BOX) }));
+  const ends = edges.map(({ caller, callee }) => [names.indexOf(caller), names.indexOf(callee)]);
+  ends.forEach((pair) => graph.setEdge(...pair, hasLabels ? { ...LABEL, labelpos: "c" } : {}));
+  dagre.layout(graph);
+  const { width, height } = graph.graph();
+  const places = names.map((_, index) => graph.node(index));
+  const routes = ends.map(([from, to]) => (hasLabels ? labelledRoute : crowdedRoute)(graph.edge(from, to), places[from], places[to]));
+  return { width, height, hasLabels, isWide: rankdir === "LR", places, routes };
+}
 
-function untangle(layers) {
-  const number = (layer) => layer.forEach((place, index) => (place.at = (index + 0.5) / layer.length));
-  layers.forEach(number);
-  for (let sweep = 0; sweep <= SWEEPS; sweep++) {
-    const side = sweep % 2 ? "below" : "above";
-    for (const layer of sweep % 2 ? layers.toReversed() : layers) {
-      const pull = new Map(layer.map((place) => [place, meanAt([...place[side]], place.at)]));
-      number(layer.sort((a, b) => pull.get(a) - pull.get(b)));
-    }
+/** A name of null is the outside. A small map runs downwards, and a large one across the page. */
+export function layout(names, edges) {
+  const key = JSON.stringify([names, edges.map(({ caller, callee }) => [caller, callee])]);
+  if (latest.key !== key) {
+    const downwards = edges.length <= MOST_LABELS && arrange(names, edges, "TB");
+    const fits = downwards.width <= ROOM_BESIDE.width && downwards.height <= ROOM_BESIDE.height;
+    latest = { key, ...(fits ? downwards : arrange(names, edges, "LR")) };
   }
-}
-
-/** Set each place's `at` along its layer, near its neighbours. Return the breadth of the whole. */
-export function spread(layers, sizeOf) {
-  const lengthOf = (layer) => layer.reduce((sum, place) => sum + sizeOf(place), 0);
-  const breadth = Math.max(...layers.map(lengthOf));
-  const settle = (layer, wishOf) => {
-    // Places that would overlap merge into a block, which sits at the mean of their wishes.
-    const blocks = [];
-    for (const place of layer) {
-      let block = { places: [place], size: sizeOf(place), start: wishOf(place) - sizeOf(place) / 2 };
-      while (blocks.length && blocks.at(-1).start + blocks.at(-1).size > block.start) {
-        const last = blocks.pop();
-        const places = [...last.places, ...block.places];
-        const start = (last.start * last.places.length + (block.start - last.size) * block.places.length) / places.length;
-        block = { places, start, size: last.size + block.size };
-      }
-      blocks.push(block);
-    }
-    let [edge, left] = [0, lengthOf(layer)];
-    for (const block of blocks) {
-      edge = Math.max(edge, Math.min(block.start, breadth - left));
-      for (const place of block.places) {
-        place.at = edge + sizeOf(place) / 2;
-        edge += sizeOf(place);
-      }
-      left -= block.size;
-    }
-  };
-  for (const layer of layers) settle(layer, () => breadth / 2);
-  for (let sweep = 0; sweep < SWEEPS; sweep++) {
-    for (const layer of layers) settle(layer, (place) => meanAt([...place.above, ...place.below], place.at));
-  }
-  return breadth;
+  return latest;
 }

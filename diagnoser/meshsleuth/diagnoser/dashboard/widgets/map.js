@@ -1,93 +1,95 @@
-// The service map. A small one runs downwards beside the ranking, a large one across the page.
+// The service map: who calls whom, how often and how fast, and what each service is.
 
 import { h } from "../dom.js";
-import { counted, number, percent, secondsOf, shortened } from "../format.js";
-import { arrange, spread } from "./map-layout.js";
+import { counted, milliseconds, number, percent, shortened } from "../format.js";
+import { BOX, OUTSIDE, layout } from "./map-layout.js";
 import { empty, icon, scroller, shapeOf } from "./controls.js";
 import { linkTo, redraw } from "../route.js";
 
-const BOX = { width: 128, height: 40 };
-const MARGIN = 14;
-const NARROW = 640;
-const LAPTOP = 1240;
-const SMALLEST_SCALE = 0.8;
+const [CHARACTER_WIDTH, LINE_HEIGHT] = [6, 12];
+const SMALLEST_SCALE = 0.75;
+const KINDS = { http: "HTTP", grpc: "gRPC", fastcgi: "FastCGI", postgres: "PostgreSQL", mysql: "MySQL", mongodb: "MongoDB", redis: "Redis", amqp: "AMQP broker", kafka: "Kafka", tcp: "TCP" };
 let pointedAt = null;
 
 addEventListener("hashchange", () => (pointedAt = null));
 
-function geometry(layers) {
-  const downwards = spread(layers, (place) => (place.name ? BOX.width + 14 : 14));
-  const isWide = downwards > NARROW || layers.length > 9;
-  const breadth = isWide ? spread(layers, (place) => (place.name ? BOX.height + 12 : 9)) : downwards;
-  const room = (LAPTOP - layers.length * BOX.width) / Math.max(1, layers.length - 1);
-  const [depth, gap] = isWide ? [BOX.width, Math.max(56, Math.min(140, Math.floor(room)))] : [BOX.height, 36];
-  const length = layers.length * (depth + gap) - gap;
-  const oriented = (along, across) => (isWide ? [along, across] : [across, along]);
-  return {
-    isWide,
-    oriented,
-    depth,
-    size: oriented(length + 2 * MARGIN, breadth + 2 * MARGIN),
-    centreOf: (place) => [MARGIN + place.layer * (depth + gap) + depth / 2, MARGIN + place.at],
-  };
+const isLit = (edge) => pointedAt !== null && (pointedAt === edge.caller || pointedAt === edge.callee);
+const toneOfEdge = (edge) => (edge.failed_calls ? "failing" : "passing");
+const focusOf = (edge) => pointedAt !== null && (isLit(edge) ? "lit" : "dim");
+
+function line(edge, route) {
+  const times = edge.latency_p50_ms === null ? "" : `. Median ${milliseconds(edge.latency_p50_ms)}, p95 ${milliseconds(edge.latency_p95_ms)}`;
+  const title = `${edge.caller ?? "Outside"} → ${edge.callee}: ${counted(edge.calls, "call")}, ${number(edge.failed_calls)} failed${times}`;
+  return h("path.edge", { d: route.d, "marker-end": `url(#${toneOfEdge(edge)})`, class: [toneOfEdge(edge), focusOf(edge)] }, h("title", title));
 }
 
-function curve(path, { centreOf, oriented, depth }) {
-  const half = (Math.sign(path[1].layer - path[0].layer) * depth) / 2;
-  const steps = path.slice(1).map((place, index) => {
-    const [[a, b], [c, d]] = [centreOf(path[index]), centreOf(place)];
-    const [from, to] = [a + half, c - half - Math.sign(half) * 7];
-    const middle = (from + to) / 2;
-    return `${index ? "L" : "M"}${oriented(from, b)}C${oriented(middle, b)} ${oriented(middle, d)} ${oriented(to, d)}`;
-  });
-  const [along, across] = centreOf(path.at(-1));
-  return `${steps.join("")}L${oriented(along - half - Math.sign(half), across)}`;
+function label(edge, middle, seconds) {
+  const rough = (value) => Number(value.toPrecision(2));
+  const facts = [`${number(rough(edge.calls / seconds))}/s`, edge.latency_p50_ms !== null && milliseconds(rough(edge.latency_p50_ms))];
+  const share = edge.failed_calls / edge.calls;
+  const lines = [edge.calls ? facts.filter(Boolean).join(" · ") : "background", share > 0 && `${percent(share < 0.99 ? rough(share) : share)} fail`].filter(Boolean);
+  const [width, height] = [CHARACTER_WIDTH * lines[0].length, LINE_HEIGHT * lines.length];
+  return h(
+    "g.rate",
+    { class: focusOf(edge), transform: `translate(${middle.x} ${middle.y - height / 2})` },
+    h("rect", { x: -width / 2, width, height, rx: 4 }),
+    lines.map((text, index) => h("text", { y: LINE_HEIGHT * (index + 0.8), class: index > 0 && "failing" }, text)),
+  );
 }
 
-function line({ edge, path }, shape) {
-  const isLit = pointedAt === edge.caller || pointedAt === edge.callee;
-  const tone = edge.failed_calls ? "failing" : "passing";
-  const props = { d: curve(path, shape), "marker-end": `url(#${tone})`, class: [tone, pointedAt && (isLit ? "lit" : "dim")] };
-  return h("path.edge", props, h("title", `${edge.caller} → ${edge.callee}: ${counted(edge.calls, "call")}, ${number(edge.failed_calls)} failed`));
+function kindOf(service, { services, topology }) {
+  const isBroker = (name) => services.some((one) => one.name === name && one.queues.length);
+  const callers = topology.edges.filter((edge) => edge.callee === service.name && edge.calls);
+  if (callers.length && callers.every((edge) => isBroker(edge.caller))) return "Worker";
+  const busiest = service.operations.toSorted((a, b) => b.calls - a.calls).find((one) => one.protocols.length);
+  return busiest && (KINDS[busiest.protocols[0]] ?? busiest.protocols[0]);
 }
 
-function trafficOf(service, seconds, isSilent) {
-  if (isSilent) return "no word";
-  if (!service?.calls) return "no calls";
-  return service.failed_calls ? `${percent(service.failed_calls / service.calls)} fail` : `${number(Number((service.calls / seconds).toPrecision(2)))}/s`;
+function replicasOf({ containers, sidecars }) {
+  const present = containers.filter(({ state }) => state !== "removed");
+  const running = present.filter(({ state }) => state === "running").length;
+  if (!running && present.length && present.every(({ exit_code: code }) => code === 0)) return "exited";
+  if (running < present.length) return running ? `${running} of ${present.length} up` : "down";
+  const count = present.length || sidecars;
+  return count > 1 && `×${count}`;
 }
 
-function factsOf(name, { ranking, services, faults }) {
+function factsOf(name, data) {
+  const { ranking, services, faults } = data;
+  const service = services.find((one) => one.name === name);
   const entry = ranking.status === "suspects" && ranking.ranking.find((one) => one.service === name && one.score > 0);
   const isSilent = ranking.quality.silent_services.includes(name);
-  const seconds = secondsOf(ranking.end) - secondsOf(ranking.start);
-  const traffic = trafficOf(services.find((one) => one.name === name), seconds, isSilent);
+  const about = service ? [kindOf(service, data), isSilent ? "no word" : replicasOf(service)].filter(Boolean).join(" · ") : "";
   const hasFault = faults.some((fault) => fault.state === "active" && fault.service === name);
-  const words = [name, entry && `suspect ${entry.rank}`, traffic, hasFault && "a fault is injected"];
+  const words = [name, entry && `suspect ${entry.rank}`, about, hasFault && "a fault is injected"];
   const href = entry ? linkTo("suspect", { service: name, operation: entry.operation }) : linkTo("service", { service: name });
-  return { entry, isSilent, traffic, hasFault, href, label: words.filter(Boolean).join(", ") };
+  return { entry, isSilent, about, hasFault, href, label: words.filter(Boolean).join(", ") };
 }
 
-function box(place, shape, data) {
-  const { entry, isSilent, traffic, hasFault, href, label } = factsOf(place.name, data);
-  const [x, y] = shape.oriented(...shape.centreOf(place));
-  const point = (name) => () => {
-    pointedAt = name;
+const corner = ({ x, y, width, height }) => `translate(${x - width / 2} ${y - height / 2})`;
+
+const outside = (place) =>
+  h("g.users", { transform: corner(place) }, h("rect", { ...OUTSIDE, rx: 12 }), h("text", { x: OUTSIDE.width / 2, y: 16 }, "Outside"));
+
+function box(name, place, data) {
+  const { entry, isSilent, about, hasFault, href, label } = factsOf(name, data);
+  const point = (at) => () => {
+    pointedAt = at;
     redraw();
   };
   const classes = [entry && (entry.rank === 1 ? "first" : "suspect"), isSilent && "silent"];
-  const pointing = { onpointerenter: point(place.name), onpointerleave: point(null), onfocus: point(place.name), onblur: point(null) };
+  const pointing = { onpointerenter: point(name), onpointerleave: point(null), onfocus: point(name), onblur: point(null) };
   return h(
     "a.node",
-    { key: place.name, href, class: classes, "aria-label": label, ...pointing },
+    { key: name, href, class: classes, "aria-label": label, ...pointing },
     h(
       "g",
-      { transform: `translate(${x - BOX.width / 2} ${y - BOX.height / 2})` },
+      { transform: corner(place) },
       h("title", label),
       h("rect", { ...BOX, rx: 8 }),
-      h("text.name", { x: 10, y: 17 }, shortened(place.name, entry ? 14 : 15)),
-      h("text.traffic", { x: 10, y: 32 }, traffic),
-      hasFault && h("path.bolt", { d: shapeOf("fault"), transform: `translate(${BOX.width - 21} 21)` }),
+      h("text.name", { x: 10, y: about ? 18 : 25 }, shortened(name, entry ? 15 : 16)),
+      h("text.about", { x: 10, y: 33 }, about),
+      hasFault && h("path.bolt", { d: shapeOf("fault"), transform: `translate(${BOX.width - 21} 22)` }),
       entry && h("g.place", { transform: `translate(${BOX.width - 3} 3)` }, h("circle", { r: 10 }), h("text", { y: 4 }, entry.rank)),
     ),
   );
@@ -96,46 +98,59 @@ function box(place, shape, data) {
 const arrow = (id) =>
   h("marker", { id, class: id, viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", orient: "auto" }, h("path", { d: "M0 .5 8 4 0 7.5Z" }));
 
-const legend = () =>
-  h("p.legend", h("span", h("span.rank.small", "1"), "Suspect's rank"), h("span", h("span.key.failing"), "Some calls fail"), h("span", h("span.fault", icon("fault")), "Injected fault"));
+const legend = ({ hasLabels }, { ranking, faults }) =>
+  h(
+    "p.legend",
+    h("span", hasLabels ? "Edges: calls a second · median latency" : "Point at a service for its edges' calls a second · median latency"),
+    ranking.status === "suspects" && h("span", h("span.rank.small", "1"), "Suspect"),
+    faults.some(({ state }) => state === "active") && h("span", h("span.fault", icon("fault")), "Injected fault"),
+  );
 
 /** On a narrow screen the map scrolls, and it starts where the trouble is. */
 function showTopSuspect(map) {
-  const suspect = map.querySelector(".first")?.getBoundingClientRect();
+  if (!map) return;
+  const suspect = (map.querySelector(".first") ?? map.querySelector(".users"))?.getBoundingClientRect();
   const frame = map.parentNode.getBoundingClientRect();
   if (suspect) map.parentNode.scrollLeft += suspect.x + suspect.width / 2 - frame.x - frame.width / 2;
 }
 
-function drawing(names, edges, data) {
-  const { layers, routes } = arrange(names, edges);
-  const shape = geometry(layers);
-  const [width, height] = shape.size;
-  const style = `max-width:${width}px;min-width:${Math.round(width * SMALLEST_SCALE)}px`;
-  const svg = h(
+function drawing(names, edges, shape, data, seconds) {
+  const { width, height, places, routes, hasLabels } = shape;
+  const routed = edges.map((edge, index) => [edge, routes[index]]).sort(([a], [b]) => a.failed_calls - b.failed_calls);
+  // A crowded map labels the edges of one service, each at its far end.
+  const chosen = pointedAt ?? (data.ranking.status === "suspects" && data.ranking.ranking[0].service);
+  const labelled = routed.filter(([edge]) => hasLabels || edge.caller === chosen || edge.callee === chosen);
+  return h(
     "svg.map",
-    { viewBox: `0 0 ${width} ${height}`, style, onappear: showTopSuspect },
+    { viewBox: `0 0 ${width} ${height}`, style: { maxWidth: width, minWidth: Math.round(width * SMALLEST_SCALE) }, ref: showTopSuspect },
     h("defs", arrow("passing"), arrow("failing")),
-    h("g", routes.toSorted((a, b) => a.edge.failed_calls - b.edge.failed_calls).map((route) => line(route, shape))),
-    h("g", layers.flat().filter((place) => place.name).map((place) => box(place, shape, data))),
+    h("g", routed.map(([edge, route]) => line(edge, route))),
+    h("g", names.map((name, index) => (name === null ? outside(places[index]) : box(name, places[index], data)))),
+    h("g", labelled.map(([edge, route]) => label(edge, edge.callee === chosen ? route.nearCaller : route.nearCallee, seconds))),
   );
-  return { isWide: shape.isWide, svg };
 }
 
-export function serviceMap(data) {
-  const edges = data.topology.edges.filter((edge) => edge.caller && edge.caller !== edge.callee);
-  const entries = data.topology.edges.filter((edge) => edge.calls).map((edge) => edge.callee);
-  const names = [...new Set([...edges.flatMap((edge) => [edge.caller, edge.callee]), ...entries])].sort();
+/** Rates are the window's calls over `seconds`. */
+export function serviceMap(data, seconds) {
+  // Background calls, such as a worker's polls, are drawn only while there are no others.
+  const isBusy = data.topology.edges.some((edge) => edge.calls);
+  const edges = data.topology.edges.filter((edge) => edge.caller !== edge.callee && (isBusy ? edge.calls : edge.caller));
+  const names = [...new Set(edges.flatMap((edge) => [edge.caller, edge.callee]))].sort();
   const idle = data.services.map((service) => service.name).filter((name) => !names.includes(name));
   if (!names.length && !idle.length) {
     return { figure: empty("No services yet", "Add sidecars with `meshsleuth up` or `meshsleuth attach`, or try `meshsleuth demo --keep`.") };
   }
-  const { isWide, svg } = names.length ? drawing(names, edges, data) : {};
+  const shape = names.length > 0 && layout(names, edges);
   const chip = (name) => {
-    const { href, label, entry, isSilent } = factsOf(name, data);
-    return h("a.tag", { href, "aria-label": label }, entry && h("span.rank.small", entry.rank), name, isSilent && " (no word)");
+    const { href, label, entry, about } = factsOf(name, data);
+    return h("a.tag", { href, "aria-label": label }, entry && h("span.rank.small", entry.rank), name, about && ` (${about})`);
   };
   return {
-    isWide,
-    figure: [svg && scroller("Map of the services", svg), idle.length > 0 && h("p.idle", "No calls in this window:", idle.map(chip)), svg && legend()],
+    isWide: shape.isWide,
+    figure: [
+      shape && scroller("Map of the services", drawing(names, edges, shape, data, seconds)),
+      idle.length > 0 && h("p.idle", "In no request of this window:", idle.map(chip)),
+      shape && legend(shape, data),
+    ],
   };
 }
