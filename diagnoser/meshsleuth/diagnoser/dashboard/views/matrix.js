@@ -1,13 +1,15 @@
-// The activity matrix: which components took part in which transactions, and how those ended.
+// The whole ranking with its scores, and the activity matrix: which components took part in which
+// transactions, and how those ended.
 
 import { download, poll } from "../api.js";
 import { h } from "../dom.js";
 import { counted, nameOf, number } from "../format.js";
 import { windowChoice } from "../frame.js";
-import { card, choice, empty, heading, icon, scroller, tag } from "../widgets/controls.js";
+import { card, choice, empty, heading, icon, scroller, table, tag } from "../widgets/controls.js";
+import { suspectLink, tagsOf } from "../widgets/finding.js";
 import { change, linkTo, reload, windowOf } from "../route.js";
 
-export const title = "Activity matrix";
+export const title = "Ranking and matrix";
 
 const PATHS_OF_EACH_VERDICT = 10;
 const COMPONENTS = 80;
@@ -51,7 +53,7 @@ function grid(components, paths, suspect) {
 }
 
 export function matrixCard(matrix, params, suspect) {
-  const name = suspect ? title : "Paths through the stack";
+  const name = "Activity matrix";
   if (!matrix.rows.length) return card(name, null, empty("No transaction in this window", "Choose a longer window, or send traffic with `meshsleuth load`."));
   const paths = ["fail", "pass"].flatMap((verdict) => matrix.rows.filter((row) => row.verdict === verdict).slice(0, PATHS_OF_EACH_VERDICT));
   const all = scored(matrix);
@@ -65,10 +67,26 @@ export function matrixCard(matrix, params, suspect) {
       `Shown: ${paths.length} of ${counted(matrix.rows.length, "path")}, and ${components.length} of ${counted(all.length, "component")}. The CSV has all.`,
     matrix.omitted_transactions > 0 && `Not kept: the rare paths of ${counted(matrix.omitted_transactions, "transaction")}.`,
   ];
-  return card(name, h("button", { type: "button", onclick: save }, "Save as CSV"), scroller(title, grid(components, paths, suspect)), h("p.legend", notes.filter(Boolean).join(" ")));
+  return card(name, h("button", { type: "button", onclick: save }, "Save as CSV"), scroller(name, grid(components, paths, suspect)), h("p.legend", notes.filter(Boolean).join(" ")));
 }
+
+const entryRow = (entry) => ({
+  key: JSON.stringify([entry.service, entry.operation]),
+  cells: [
+    [h("p.title", `${entry.rank}.`, suspectLink(entry), tagsOf(entry)), h("p.muted", entry.why)],
+    entry.score.toFixed(2),
+    entry.ochiai.toFixed(2),
+    number(entry.failed),
+    number(entry.passed),
+  ],
+});
 
 export function render({ matrix, ranking }, params) {
   const by = choice("By", ranking.by, [["operation", "Operation"], ["service", "Service"]], (value) => change({ by: value }));
-  return [heading(title, "A component at fault takes part in the failed transactions, and in few that pass.", by, windowChoice(params)), matrixCard(matrix, params)];
+  const method = choice("Method", ranking.method, [["origin", "Origin"], ["ochiai", "Ochiai"]], (value) => change({ method: value }));
+  return [
+    heading(title, "Origin blames where failures start. Ochiai blames what takes part in the failed transactions, and in few that pass.", by, method, windowChoice(params)),
+    ranking.ranking.length > 0 && card("Ranking", null, table(["Suspect", "Score>", "Ochiai>", "In failed>", "In passed>"], ranking.ranking.map(entryRow))),
+    matrixCard(matrix, params),
+  ];
 }

@@ -1,49 +1,53 @@
-// The first screen: what is broken, and why we say so.
+// The first screen: what is broken and why we say so, since when, and where it lies in the stack.
 
 import { h } from "../dom.js";
-import { clock, counted, duration, number, percent, secondsOf } from "../format.js";
+import { counted, duration, number, secondsOf, someOf } from "../format.js";
 import { windowChoice } from "../frame.js";
+import { card, icon, notice, prose, toneOf, wordOf } from "../widgets/controls.js";
+import { evidenceOf, suspectLink, tagsOf } from "../widgets/finding.js";
 import { serviceMap } from "../widgets/map.js";
-import { card, choice, empty, figures, icon, meter, notice, prose, tag, toneOf, wordOf } from "../widgets/controls.js";
-import { change, linkTo, linkWith } from "../route.js";
+import { readTimeline, secondsOfTraffic, timeline } from "../widgets/timeline.js";
+import { linkTo } from "../route.js";
 
 export const title = "Overview";
 
-const SYMPTOMS = { failures: "Failures", wrong_value: "Wrong values", slow: "Slow", stalled: "Stalled", early_return: "Returns early" };
-const LISTED = { beside: 5, above: 3 };
+const OTHERS_LISTED = 3;
 const LAG_S = 5;
 
-export const tagsOf = (entry) => [
-  entry.symptom && tag(SYMPTOMS[entry.symptom] ?? entry.symptom.replaceAll("_", " ")),
-  entry.role === "bystander" && tag("Bystander", "It shows the effects of another's fault."),
-  entry.until && tag("Ended"),
-  entry.doubt && tag("Unsure", entry.doubt),
-];
-
-export function evidenceOf({ since, evidence }) {
-  const rows = [...(since ? [["since", clock(secondsOf(since))]] : []), ...evidence.map(({ kind, text }) => [kind, text])];
-  return rows.length > 0 && h("dl.evidence", rows.map(([kind, text]) => [h("dt", kind), h("dd", text)]));
+export async function load(params, { ranking }) {
+  return { steps: await readTimeline(params, ranking) };
 }
 
-function verdict({ status, summary, transactions: totals }, params) {
-  const all = totals.passed + totals.failed;
+function finding(top) {
+  const [id] = top.examples;
+  return [
+    h("h1", suspectLink(top)),
+    h("p.why", top.brief),
+    evidenceOf(top),
+    h(
+      "p.more",
+      id && h("a", { href: linkTo("transaction", { id }) }, "An example transaction"),
+      h("a", { href: linkTo("errors") }, "Logged errors"),
+      h("a", { href: linkTo("matrix") }, "Scores, Ochiai and the matrix"),
+    ),
+  ];
+}
+
+function verdict({ status, summary, transactions }, top) {
+  const nothingYet = !top && !(transactions.passed + transactions.failed);
   return h(
     "section.verdict",
     { class: toneOf(status), "aria-label": "Verdict" },
-    h("div", h("p.status", icon(toneOf(status)), wordOf(status)), h("h1", prose(summary))),
     h(
-      "div.tools",
-      figures([
-        ["Transactions", number(all)],
-        ["Failed", all ? percent(totals.failed / all) : "–"],
-        ["Masked", h("span", { title: "Failed transactions whose entry call passed" }, number(totals.masked))],
-      ]),
-      windowChoice(params),
+      "div",
+      h("p.status", icon(toneOf(status)), top ? "Top suspect" : wordOf(status), top && tagsOf(top)),
+      top ? finding(top) : h("h1.why", prose(summary)),
+      nothingYet && h("p.muted", prose("`meshsleuth load` sends traffic with Locust.")),
     ),
   );
 }
 
-function doubts({ quality, transactions }) {
+function doubts({ status, quality, transactions, ranking }) {
   const lost = [
     [quality.dropped_records, "records dropped"],
     [quality.late_records, "records too late"],
@@ -51,11 +55,17 @@ function doubts({ quality, transactions }) {
   ].filter(([count]) => count);
   const silent = quality.silent_services;
   const isPatchy = transactions.incomplete > 0.02 * (transactions.passed + transactions.failed);
+  // With no suspect, the summary says these itself.
+  const hasSuspects = status === "suspects";
   return [
+    hasSuspects && quality.redis_problem && notice("warn", "New calls are not being counted.", quality.redis_problem),
+    hasSuspects && quality.refused_connections > 0 &&
+      notice("warn", `A sidecar turned away ${counted(quality.refused_connections, "connection")}.`, "It ran out of file descriptors. Raise its limit of open files (`ulimit -n`)."),
+    hasSuspects && quality.host_saturated && ranking[0].symptom === "slow" && notice("warn", "The host lacks CPU.", "That slows every call, so a slow suspect may be only its effect."),
     lost.length > 0 &&
       notice("warn", `Data was lost: ${lost.map(([count, how]) => `${number(count)} ${how}`).join(", ")}.`, "Counts are too low. `meshsleuth status` shows which sidecar drops records; check that it reaches Redis."),
     silent.length > 0 &&
-      notice("warn", `No word from ${silent.join(", ")}.`, "Their sidecars have stopped reporting. Check them with `meshsleuth status`."),
+      notice("warn", `No word from ${someOf(silent)}.`, "Their sidecars have stopped reporting. Check them with `meshsleuth status`."),
     quality.ingest_lag_s > LAG_S &&
       notice("warn", `The diagnoser is ${duration(quality.ingest_lag_s)} behind.`, "The newest traffic is not counted yet. If this lasts, give it more CPU."),
     isPatchy &&
@@ -67,49 +77,41 @@ function doubts({ quality, transactions }) {
   ];
 }
 
-function entryItem(entry) {
-  const { service, operation, rank, score } = entry;
-  return h(
-    "li.entry",
-    { key: JSON.stringify([service, operation]), class: rank === 1 && score > 0 && "first" },
-    h("span.rank", h("span.unseen", "Rank "), rank),
+function others(entries, name) {
+  const item = (entry) =>
     h(
-      "div",
-      h("p.title", h("a", { href: linkTo("suspect", { service, operation }) }, h("strong", service), " ", operation && h("code", operation)), tagsOf(entry)),
-      h("p", entry.why),
-      evidenceOf(entry),
-      h("p.facts", meter(score), `Score ${score.toFixed(2)} · in ${number(entry.failed)} failed and ${number(entry.passed)} passed transactions`),
-    ),
-  );
+      "li.entry",
+      { key: JSON.stringify([entry.service, entry.operation]) },
+      h("span.rank", h("span.unseen", "Rank "), entry.rank),
+      h("div", h("p.title", suspectLink(entry), tagsOf(entry)), h("p.muted.brief", { title: entry.why }, entry.why)),
+    );
+  const all = entries.length > OTHERS_LISTED && h("a", { href: linkTo("matrix") }, `All ${entries.length}`);
+  return entries.length > 0 && card(name, all, h("ol.ranking", entries.slice(0, OTHERS_LISTED).map(item)));
 }
 
-function rankingCard({ ranking: entries, status, by, method }, params, listed) {
-  const shown = params.has("all") ? entries : entries.slice(0, listed);
-  const nothing =
-    status === "healthy"
-      ? empty("No suspects", "To see a diagnosis form, add a fault on the Faults page.")
-      : empty("Nothing to rank yet", "Send traffic through the stack, for example with `meshsleuth load`, or choose a longer window.");
-  return card(
-    "Ranking",
-    [
-      choice("By", by, [["operation", "Operation"], ["service", "Service"]], (value) => change({ by: value })),
-      choice("Method", method, [["origin", "Origin"], ["ochiai", "Ochiai"]], (value) => change({ method: value })),
-    ],
-    entries.length ? h("ol.ranking", shown.map(entryItem)) : nothing,
-    shown.length < entries.length && h("p.more", h("a", { href: linkWith({ all: 1 }) }, `Show all ${entries.length}`)),
-  );
+function totalsOf({ passed, failed, masked }) {
+  const title = "A masked transaction has a failed call, but its entry call passed.";
+  return h("span.muted", `${number(failed)} of ${counted(passed + failed, "transaction")} failed`, masked > 0 && h("span", { title }, `, ${number(masked)} masked`));
 }
 
 export function render(data, params) {
-  const map = serviceMap(data);
+  const { ranking, steps } = data;
+  const top = ranking.status === "suspects" ? ranking.ranking[0] : null;
+  const map = serviceMap(data, secondsOfTraffic(steps, ranking));
+  const course = card(
+    "Timeline",
+    [top && totalsOf(ranking.transactions), windowChoice(params)],
+    timeline(steps, ranking, top?.since && secondsOf(top.since), params.has("end")),
+    h("p.hint", "Drag over a chart to pick the window."),
+  );
+  const place = card("Service map", null, map.figure);
+  const rest = others(ranking.ranking.filter((entry) => entry !== top && entry.score > 0), top ? "Other suspects" : "Hints");
   return [
-    verdict(data.ranking, params),
-    doubts(data.ranking),
-    h(
-      "div.columns",
-      { class: map.isWide && "single" },
-      rankingCard(data.ranking, params, map.isWide ? LISTED.above : LISTED.beside),
-      card("Service map", null, map.figure),
-    ),
+    doubts(ranking),
+    map.isWide && top
+      ? [h("div.columns.even", verdict(ranking, top), course), place, rest]
+      : map.isWide
+        ? [verdict(ranking, top), course, place, rest]
+        : h("div.columns.story", h("div.stack", verdict(ranking, top), course), h("div.stack", place, rest)),
   ];
 }

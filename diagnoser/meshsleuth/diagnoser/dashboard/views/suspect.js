@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { clock, nameOf, number, secondsOf } from "../format.js";
 import { windowChoice } from "../frame.js";
 import { matrixCard, readMatrix } from "./matrix.js";
-import { evidenceOf, tagsOf } from "./overview.js";
+import { evidenceOf, tagsOf } from "../widgets/finding.js";
 import { card, empty, figures, heading, notice } from "../widgets/controls.js";
 import { linkTo, reload } from "../route.js";
 import { readTransaction, verdictOf } from "./transaction.js";
@@ -48,7 +48,7 @@ function reasons(entry) {
   return h(
     "section.verdict",
     { class: entry.rank === 1 && entry.score > 0 ? "bad" : "plain", "aria-label": "Why" },
-    h("div", h("p.status", `Rank ${entry.rank}`, tagsOf(entry)), h("p.why", entry.why), evidenceOf(entry)),
+    h("div", h("p.status", `Rank ${entry.rank}`, tagsOf(entry)), h("p.why", entry.brief), evidenceOf(entry)),
     figures([["Score", entry.score.toFixed(2)], ["Ochiai", entry.ochiai.toFixed(2)], ["Failed", number(entry.failed)], ["Passed", number(entry.passed)]]),
   );
 }
@@ -56,7 +56,7 @@ function reasons(entry) {
 export function render({ entry, matrix, examples }, params) {
   const suspect = suspectOf(params);
   return [
-    heading([suspect.service, " ", h("code", suspect.operation)], null, h("a.button", { href: linkTo("service", { service: suspect.service }) }, "Its metrics"), windowChoice(params)),
+    heading([suspect.service, " ", h("code", suspect.operation)], null, [["errors", "Its errors"], ["service", "Its metrics"]].map(([view, text]) => h("a.button", { href: linkTo(view, { service: suspect.service }) }, text)), windowChoice(params)),
     entry ? reasons(entry) : notice("plain", "It is no suspect in this window.", "It may have recovered. Choose a longer window to look back."),
     card(
       "Example transactions",

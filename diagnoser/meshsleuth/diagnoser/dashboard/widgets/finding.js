@@ -1,0 +1,33 @@
+// A ranking's entry: who is suspected, why, and on what evidence.
+
+import { h } from "../dom.js";
+import { clock, secondsOf, someOf } from "../format.js";
+import { tag } from "./controls.js";
+import { linkTo } from "../route.js";
+
+const SYMPTOMS = { failures: "Failures", wrong_value: "Wrong values", early_return: "Returns early" };
+const FROM_TRAFFIC = ["error", "exception", "log", "statement"];
+
+const sentenceCase = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+export const suspectLink = ({ service, operation }) =>
+  h("a", { href: linkTo("suspect", { service, operation }) }, h("strong", service), " ", operation && h("code", operation));
+
+export const tagsOf = (entry) => [
+  entry.symptom && tag(SYMPTOMS[entry.symptom] ?? sentenceCase(entry.symptom)),
+  entry.role === "bystander" && tag("Bystander", "It shows the effects of another's fault."),
+  entry.role === "hint" && tag("Hint", "It is too weak to raise an alarm."),
+  entry.until && tag("Ended"),
+  entry.doubt && tag("Unsure", entry.doubt),
+];
+
+export function evidenceOf({ since, until, instances, operations, doubt, evidence }) {
+  const rows = [
+    since && ["Since", clock(secondsOf(since)) + (until ? `, until ${clock(secondsOf(until))}` : "")],
+    instances.length > 0 && ["Only in", someOf(instances)],
+    ...evidence.map(({ kind, text }) => [sentenceCase(kind), FROM_TRAFFIC.includes(kind) ? h("code", { title: text }, text) : text]),
+    operations.length > 0 && ["Also hits", someOf(operations)],
+    doubt && ["Unsure", doubt],
+  ].filter(Boolean);
+  return rows.length > 0 && h("dl.evidence", rows.map(([name, value]) => [h("dt", name), h("dd", value)]));
+}
