@@ -40,9 +40,11 @@ def test_a_fault_is_injected_found_explained_and_cleared(demo_url, page):
     expect(active.locator("[data-label=Hits]")).to_have_text(re.compile("^[1-9]"))
 
     go_to("Overview")
-    first = page.locator(".entry").first
+    first = verdict.get_by_role("heading")
     expect(first.locator("strong")).to_have_text("quotes")
     expect(page.get_by_role("link", name=re.compile("quotes, suspect 1.*injected"))).to_be_visible()
+
+    expect(page.locator(".events")).to_contain_text("Injected into quotes: abort with unavailable")
 
     first.get_by_role("link").click()
     expect(page.locator(".matrix .chosen")).to_contain_text("quotes")
@@ -65,6 +67,5 @@ def test_a_fault_is_injected_found_explained_and_cleared(demo_url, page):
     expect(page).not_to_have_url(address)
 
     go_to("Overview")
-    # On a busy machine the demo may be slow, but nothing fails any more.
-    expect(verdict.locator("dd").nth(1)).to_have_text("0%", timeout=40_000)
+    expect(page.get_by_role("banner")).to_contain_text("demo")
     expect(verdict).to_contain_text("Healthy", timeout=40_000)

@@ -6,6 +6,9 @@ import pytest
 from playwright.sync_api import expect
 from redis import Redis
 
+from meshsleuth.contracts.records import FORMAT, Batch, LoggedError, Sample, encode_batch
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS, partition_of
+from tests.diagnoser.dashboard.results import dependency, exploration, good_and_regressed_builds
 from tests.diagnoser.dashboard.traffic import send, send_to_forty_services
 from tests.diagnoser.records import records_of, tree
 from tests.support.harness import eventually
@@ -13,7 +16,8 @@ from tests.support.harness import eventually
 pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-VIEWS = ["overview", "transactions", "matrix", "service", "faults", "aging", "campaigns"]
+VIEWS = ["overview", "errors", "transactions", "matrix", "service", "faults", "explore", "compare"]
+VIEWS += ["aging", "campaigns"]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +43,7 @@ def test_empty_pages_say_what_to_do_and_an_outage_is_marked_stale(mesh, page, co
     for view in VIEWS:
         page.goto(f"{mesh.url}/#/{view}")
         expect(page.locator("nav [aria-current]")).to_have_attribute("href", f"#/{view}")
-        expect(page.locator(".empty code").first).to_contain_text("meshsleuth")
+        expect(page.locator("main code").first).to_contain_text("meshsleuth")
     assert console_errors == []
 
     mesh.kill("diagnoser")
@@ -56,7 +60,8 @@ def test_what_comes_from_traffic_stays_text(mesh, page):
     broken.children = (tree("constructor"),)
     transactions = [records_of(tree("constructor", broken, phase="exception")) for _ in range(30)]
     for call in itertools.chain(*transactions):
-        call.reason = call.phase and f"</p><script>alert(2)</script>{HOSTILE}"
+        call.reason = call.phase and f"</p><script>alert(2)</script>{HOSTILE}\x1b[2J\u202e"
+        call.statement = call.exception = call.frame = call.instance = HOSTILE
         call.link = "inferred" if call.parent else "entry"
     with Redis.from_url(mesh.redis_url) as redis:
         send(redis, transactions)
@@ -64,7 +69,9 @@ def test_what_comes_from_traffic_stays_text(mesh, page):
 
     page.goto(mesh.url)
     expect(page.locator(".node")).to_have_count(2)
-    page.locator(".entry").get_by_role("link", name=HOSTILE).click()
+    expect(page.locator(".evidence")).to_contain_text(r"\u001b[2J\u202e")
+    expect(page.locator("main img, main script")).to_have_count(0)
+    page.get_by_role("heading").get_by_role("link", name=HOSTILE).click()
 
     origin = page.locator(".call.origin").first
     expect(origin).to_contain_text("<script>alert(2)</script>")
@@ -166,12 +173,71 @@ def test_aging_and_campaign_results_are_shown(large, page):
     expect(page.get_by_text("Users saw errors.")).to_be_visible()
 
 
+def test_a_comparison_lists_its_changes(large, page):
+    for build in good_and_regressed_builds():
+        assert large.api("/api/v1/runs", "POST", build).status == 201
+
+    page.goto(f"{large.url}/#/compare?candidate=a2&good=a1")
+
+    changes = page.get_by_role("region", name="Changes").get_by_role("listitem")
+    expect(changes).to_contain_text(["Slowerdb SELECT stock", "Failuresweb POST /pay"])
+
+
+def test_an_exploration_is_a_grid_of_endpoints_and_dependencies(large, page):
+    result = exploration(
+        [
+            dependency("web POST /pay", "web", f"bank {HOSTILE}", "hard", "retry_storm"),
+            dependency("web POST /pay", "web", "db SELECT orders", "hard"),
+            dependency("web GET /", "web", "db SELECT orders", "soft"),
+        ]
+    )
+    assert large.api("/api/v1/explorations", "POST", result).status == 201
+
+    page.goto(f"{large.url}/#/explore")
+
+    expect(page.locator(".grid thead code")).to_have_text(["GET /", "POST /pay"])
+    expect(page.locator(".grid tbody code")).to_have_text([HOSTILE, "SELECT orders"])
+    expect(page.locator(".grid td")).to_have_text(["", "hardRetry storm", "soft", "hard"])
+
+
+def test_errors_are_listed_with_their_frames(large, page):
+    error = LoggedError("exception", "KeyError", HOSTILE, "views.py:7 in cart")
+    sample = Sample("cart", "one", 1.0, 1.0, 0, 0, {}, {}, instance="cart-1", errors=[(error, 3)])
+    with Redis.from_url(large.redis_url) as redis:
+        batch = encode_batch(Batch(FORMAT, None, 0, 1.0, [sample]))
+        redis.xadd(PARTITION_KEYS[partition_of("cart")].stream, {"batch": batch})
+
+    page.goto(f"{large.url}/#/errors")
+
+    row = page.locator(".rows tbody tr")
+    expect(row).to_contain_text(f"KeyError: {HOSTILE}at views.py:7 in carton cart-1")
+    expect(row.locator("[data-label=Count]")).to_have_text("3")
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "said"),
+    [
+        ("api/v1/timeline*", {"json": {"marks": None}}, "The dashboard has a bug"),
+        ("dashboard/vendor/uPlot.iife.min.js", {"status": 404}, "uPlot is not defined"),
+        ("dashboard/views/overview.js", {"status": 404}, "reload the page"),
+    ],
+)
+def test_a_view_that_fails_says_so(large, page, console_errors, path, answer, said):
+    page.route(f"**/{path}", lambda route: route.fulfill(**answer))
+
+    page.goto(large.url)
+
+    expect(page.locator("#app")).to_contain_text(said)
+    page.close()
+    console_errors.clear()
+
+
 def test_a_share_is_not_rounded_to_none_or_all(shared_mesh, page):
     page.goto(shared_mesh.url)
 
     shown = page.evaluate(
         """async (shares) => {
-          const { percent } = await import(new URL("format.js", document.scripts[0].src));
+          const { percent } = await import(new URL("dashboard/format.js", location.href));
           return shares.map(percent);
         }""",
         [0, 1 / 3001, 3000 / 3001, 1],

@@ -3,7 +3,9 @@
 import * as aging from "./views/aging.js";
 import { Problem, forgetAnswers, logIn, poll } from "./api.js";
 import * as campaigns from "./views/campaigns.js";
-import { patch } from "./dom.js";
+import * as compare from "./views/compare.js";
+import * as errors from "./views/errors.js";
+import * as explore from "./views/explore.js";
 import * as faults from "./views/faults.js";
 import { frame } from "./frame.js";
 import * as matrix from "./views/matrix.js";
@@ -17,10 +19,11 @@ import * as transactions from "./views/transactions.js";
 
 const POLL_MS = 2000;
 const VIEWS = new Map(
-  Object.entries({ overview, suspect, transactions, transaction, matrix, service, faults, aging, campaigns }),
+  Object.entries({ overview, suspect, errors, transactions, transaction, matrix, service, faults, explore, compare, aging, campaigns }),
 );
 
-const state = { route: currentRoute(), data: null, problem: null, loginProblem: null, busy: true };
+const state = { route: currentRoute(), project: null, data: null, problem: null, loginProblem: null, busy: true };
+const container = document.getElementById("app");
 let latestTurn = 0;
 let timer;
 let announced;
@@ -51,7 +54,7 @@ async function refresh() {
   }
   if (turn !== latestTurn) return;
   const hasMoved = route.view !== state.route.view;
-  Object.assign(state, outcome, { route, busy: false });
+  Object.assign(state, outcome, { route, project: outcome.data?.project ?? state.project, busy: false });
   timer = setTimeout(() => document.hidden || refresh(), POLL_MS);
   draw();
   if (hasMoved) {
@@ -62,10 +65,10 @@ async function refresh() {
 
 function draw() {
   const view = VIEWS.get(state.route.view);
-  patch(document.getElementById("app"), frame(state, view));
+  preact.render(frame(state, view), container);
   const ranking = state.data?.ranking;
   const verdict = ranking && !state.problem && wordOf(ranking.status);
-  document.title = [verdict, view?.title, "meshsleuth"].filter(Boolean).join(" · ");
+  document.title = [verdict, view?.title, state.project, "meshsleuth"].filter(Boolean).join(" · ");
   // A screen reader hears when the verdict changes, not each time that its counts do.
   const gist = ranking && `${ranking.status} ${ranking.ranking[0]?.service}`;
   if (gist && gist !== announced) document.getElementById("announcer").textContent = ranking.summary;
@@ -89,5 +92,6 @@ addEventListener("hashchange", navigate);
 addEventListener("redraw", draw);
 addEventListener("reload", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+container.replaceChildren();
 draw();
 navigate();

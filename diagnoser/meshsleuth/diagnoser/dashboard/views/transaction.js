@@ -9,7 +9,7 @@ import { waterfall } from "../widgets/waterfall.js";
 export const title = "Transaction";
 export const section = "transactions";
 
-export const readTransaction = (id) => once(`transactions/${encodeURIComponent(id)}`);
+export const readTransaction = (id) => once(`waterfalls/${encodeURIComponent(id)}`);
 
 export const verdictOf = ({ verdict, masked }) => [verdictBadge(verdict), masked && tag("masked", "A call failed, but the entry call passed.")];
 
