@@ -101,7 +101,7 @@ def test_a_databases_error_comes_with_the_line_of_code_that_it_reached():
     entry = ranked([page] * 20).ranking[0]
 
     assert entry.service == "db"
-    assert said(entry)["exception", "web: ProgrammingError at views.py:37 in cart"] == 20
+    assert said(entry)["exception", "web: ProgrammingError (at views.py:37 in cart)"] == 20
 
 
 def priced(fields=PRICE, **failure):

@@ -48,6 +48,12 @@ def explore(settings: Settings, stack: Stack, print_progress: Callable[[str], No
     return result
 
 
+def show_on_dashboard(result: Exploration, stack: Stack) -> None:
+    """The user has the result anyway, so a diagnoser that is gone or too old changes nothing."""
+    with suppress(UserError, RuntimeError):
+        stack.need_diagnoser().post("/api/v1/explorations", result.model_dump(mode="json"))
+
+
 class _Run:
     def __init__(
         self,

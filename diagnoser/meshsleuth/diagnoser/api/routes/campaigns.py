@@ -5,13 +5,13 @@ from typing import Literal
 
 from aiohttp import web
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
-from redis.asyncio import Redis
 
 from meshsleuth.common.web.models import Page
 from meshsleuth.common.web.problems import ProblemError
 from meshsleuth.common.web.routing import Route
 from meshsleuth.contracts.redis import keys
 from meshsleuth.diagnoser.api.state import REDIS
+from meshsleuth.diagnoser.storage.posted_results import PostedResults
 
 MAX_CAMPAIGNS = 50
 MAX_RESULT_BYTES = 2**20
@@ -87,14 +87,12 @@ class CampaignListing(_Heading):
     outcomes: dict[str, int] = Field(description="How many experiments had each verdict.")
 
 
+_KEPT = PostedResults(CampaignListing, keys.CAMPAIGNS, keys.CAMPAIGN_RESULTS, MAX_CAMPAIGNS)
+
+
 async def get_campaigns(request: web.Request) -> Page[CampaignListing]:
     """List the campaigns whose results were posted, newest first."""
-    return Page[CampaignListing](items=await _newest_first(request.app[REDIS]))
-
-
-async def _newest_first(redis: Redis) -> list[CampaignListing]:
-    listings = map(CampaignListing.model_validate_json, await redis.hvals(keys.CAMPAIGNS))
-    return sorted(listings, key=lambda listing: listing.started_at, reverse=True)
+    return Page[CampaignListing](items=await _KEPT.newest_first(request.app[REDIS]))
 
 
 async def post_campaign(request: web.Request, result: CampaignResult) -> CampaignListing:
@@ -105,19 +103,13 @@ async def post_campaign(request: web.Request, result: CampaignResult) -> Campaig
         raise ProblemError(413, "The result is over 1 MiB. Leave out its experiments' runs.")
     outcomes = Counter[str](experiment.verdict for experiment in result.experiments)
     listing = CampaignListing(**result.model_dump(exclude={"experiments"}), outcomes=outcomes)
-    redis = request.app[REDIS]
-    # Listed first and unlisted last, so that a crash leaves no result that nothing would remove.
-    await redis.hset(keys.CAMPAIGNS, result.id, listing.model_dump_json())
-    await redis.hset(keys.CAMPAIGN_RESULTS, result.id, whole)
-    if surplus := [old.id for old in (await _newest_first(redis))[MAX_CAMPAIGNS:]]:
-        await redis.hdel(keys.CAMPAIGN_RESULTS, *surplus)
-        await redis.hdel(keys.CAMPAIGNS, *surplus)
+    await _KEPT.put(request.app[REDIS], listing, whole)
     return listing
 
 
 async def get_campaign(request: web.Request) -> CampaignResult:
     """Give one campaign's result, with only those impacts that are significant."""
-    if stored := await request.app[REDIS].hget(keys.CAMPAIGN_RESULTS, request.match_info["id"]):
+    if stored := await _KEPT.get(request.app[REDIS], request.match_info["id"]):
         return CampaignResult.model_validate_json(stored)
     raise ProblemError(404, "This campaign is not kept here. Try `meshsleuth campaign show ID`.")
 
