@@ -1,5 +1,6 @@
 """Where a stack is, as a command line or a plan says it, and so which platform it runs on."""
 
+import os
 import pkgutil
 import shlex
 from dataclasses import dataclass
@@ -17,6 +18,20 @@ class NotAttachedError(UserError):
     """The stack is there, and has no diagnoser."""
 
 
+def conflict_among(
+    project: str | None, namespace: str | None, context: str | None, spelling: str
+) -> str | None:
+    """Say why these name no one stack. `spelling` is the format of a flag, or of a plan's key."""
+    spelt = spelling.format
+    if project and namespace is not None:
+        return (
+            f"{spelt('project')} is for compose, and {spelt('namespace')} for Kubernetes. Drop one"
+        )
+    if context and namespace is None:
+        return f"{spelt('context')} names a Kubernetes cluster. Add {spelt('namespace')}"
+    return None
+
+
 @dataclass(frozen=True)
 class Location:
     url: str | None = None
@@ -26,12 +41,10 @@ class Location:
     context: str | None = None
 
     def __post_init__(self) -> None:
-        if self.project and self.namespace is not None:
-            raise UserError("--project is for compose, and --namespace for Kubernetes. Drop one.")
+        if problem := conflict_among(self.project, self.namespace, self.context, "--{}"):
+            raise UserError(f"{problem}.")
         if self.namespace == "":
             raise UserError("--namespace is empty. Name the namespace that the stack runs in.")
-        if self.context and not self.namespace:
-            raise UserError("--context names a Kubernetes cluster. Add --namespace.")
 
     @property
     def name(self) -> str | None:
@@ -46,7 +59,12 @@ class Location:
     @property
     def flags(self) -> str:
         """What to add to a command so that it finds this stack, with a space before it."""
-        return "".join(f" --{flag} {shlex.quote(name)}" for flag, name in self.names.items())
+        values = self.names
+        # The usual address needs no flag, unless the variable would lead elsewhere.
+        addresses = {self.url, os.environ.get("MESHSLEUTH_URL") or DEFAULT_URL}
+        if self.url and not self.name and addresses != {DEFAULT_URL}:
+            values = {"url": self.url}
+        return "".join(f" --{flag} {shlex.quote(value)}" for flag, value in values.items())
 
     def platform(self, report: Report = lambda _: None, run: RunCommand | None = None) -> Platform:
         kind: type[Platform] = pkgutil.resolve_name(_KUBERNETES if self.namespace else _COMPOSE)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 
 from meshsleuth.common.yaml_models import Duration, Pause, Section, as_list, or_empty
 from meshsleuth.injectors.connectors import PlanFile, SshSettings
-from meshsleuth.platforms.location import Location
+from meshsleuth.platforms.location import Location, conflict_among
 
 MAX_EXPERIMENTS = 1000
 MAX_DURATION_S = 2 * 3600
@@ -151,10 +151,8 @@ class StackSettings(Section):
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
-        if self.project and self.namespace:
-            raise ValueError("'project' is for compose, and 'namespace' for Kubernetes. Drop one")
-        if self.context and not self.namespace:
-            raise ValueError("'context' names a Kubernetes cluster. Add 'namespace'")
+        if problem := conflict_among(self.project, self.namespace, self.context, "'{}'"):
+            raise ValueError(problem)
         return self
 
     @property
