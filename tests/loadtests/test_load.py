@@ -49,9 +49,46 @@ def test_locusts_failures_land_on_their_own_transactions(mesh, shop, user, worke
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert (result["requests"], result["failures"], result["verdicts"]) == (40, 10, 10)
+    assert result["common_failures"] == [
+        {"request": "GET /bad", "error": "the total is wrong", "count": 10}
+    ]
+    assert 0 < result["latency_p50_ms"] <= result["latency_p99_ms"] <= result["latency_max_ms"]
     (suspect,) = mesh.totals_reach(passed=30, failed=10)["ranking"]
     assert (suspect["operation"], suspect["passed"]) == ("GET /bad", 0)
     assert "the total is wrong" in suspect["why"]
+
+
+TIMED = """
+from itertools import count
+from locust import User, events, task
+
+class Timed(User):
+    @task
+    def fire(self):
+        for n in range(1, 101):
+            error = f"[red]\\x1b]0;x\\x07\\r\\x9b\\u202e order {n}, password=hunter"
+            events.request.fire(
+                request_type="GET", name=f"/orders/{n}\\x1b[2J", response_time=10 * n,
+                exception=Exception(error if n > 3 else "rare") if n < 9 else None,
+                response_length=0,
+            )
+        self.environment.runner.quit()
+"""
+
+
+def test_it_ends_with_latencies_and_the_commonest_failures_as_plain_text(chain, tmp_path):
+    (tmp_path / "locustfile.py").write_text(TIMED)
+
+    done = chain.mesh.cli("load", "--users=1", "--verbose", cwd=tmp_path)
+
+    totals, latencies, _, _, first, second, *_ = map(str.split, done.stdout.splitlines())
+    assert " ".join(totals) == "100 requests, 8 failed."
+    assert " ".join(latencies) == "Latency: p50 500 ms, p95 950 ms, p99 990 ms, max 1,000 ms."
+    assert " ".join(first) == "5 GET /orders/? [2J [red] ]?;x order ?, password=***"
+    assert (second[0], second[-1]) == ("3", "rare")
+    assert f"`meshsleuth rank --url {chain.mesh.url}`" in done.stdout
+    assert "/orders/1 [2J" in done.stderr
+    assert (done.stdout + done.stderr).replace("\n", "").isprintable()
 
 
 def test_a_copy_of_the_hook_works_with_plain_locust(mesh, shop):
@@ -280,5 +317,5 @@ def test_load_says_that_undelivered_verdicts_leave_transactions_passed(tmp_path)
     (tmp_path / "locustfile.py").write_text(USER + " @task\n def t(self): self.client.get('/')")
     flags = ["--host=http://127.0.0.1:1", "--url=http://127.0.0.1:1", "--requests=3"]
     said = " ".join(run_cli("load", *flags, cwd=tmp_path).stdout.split())
-    assert "3 verdicts were not delivered" in said
+    assert "3 verdicts could not be delivered" in said
     assert "says what is to blame" not in said

@@ -30,6 +30,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import gevent
 import gevent.local
+import gevent.lock
 from locust import events
 from locust.clients import HttpSession
 from locust.contrib.fasthttp import FastHttpSession
@@ -51,14 +52,25 @@ WORKER_SILENCE_S = 7
 # How long a locustfile may take to judge an answer, after it has stopped the request's clock.
 JUDGING_S = 0.5
 TRACE_ID = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+# What differs between failures of one kind: a query, an id, a number that is no error status.
+VARYING = re.compile(
+    r"(?<=\?)\S+|\b[0-9a-f][0-9a-f-]{15,}\b|(?<=/)\d+\b|\b(?![45]\d\d\b)\d+(?:\.\d+)*\b"
+)
+URL_ORIGIN = re.compile(r"\bhttps?://[^/\s]+(?=/)")
+MAX_FAILURE_KINDS = 500
+COMMON_FAILURES = 5
 
 waiting: deque[dict[str, str]] = deque(maxlen=100_000)
 counts: Counter[str] = Counter()
 troubles: dict[str, str] = {}
 latencies_ms: Counter[str] = Counter()
+failure_kinds: Counter[tuple[str, str]] = Counter()
 in_flight_since: dict[object, float] = {}
 workers_counts: dict[str, Counter[str]] = {}
+workers_latencies_ms: dict[str, Counter[str]] = {}
+workers_failure_kinds: dict[str, Counter[tuple[str, str]]] = {}
 environments: list[Any] = []
+sending = gevent.lock.Semaphore()
 latest = gevent.local.local()
 """`latest.sent` is the `traceparent` and the time of the last request that this greenlet sent."""
 
@@ -93,13 +105,15 @@ def total_counts() -> Counter[str]:
 
 
 def on_report_to_master(data: dict[str, Any], **_: Any) -> None:
-    data["meshsleuth"] = [dict(own_counts()), troubles]
+    data["meshsleuth"] = [dict(own_counts()), troubles, latencies_ms, list(failure_kinds.items())]
 
 
 def on_worker_report(client_id: str, data: dict[str, Any], **_: Any) -> None:
-    theirs, their_troubles = data.get("meshsleuth", ({}, {}))
+    theirs, their_troubles, latencies, kinds = data.get("meshsleuth", ({}, {}, {}, ()))
     workers_counts[client_id] = Counter(theirs)
     troubles.update(their_troubles)
+    workers_latencies_ms[client_id] = Counter(latencies)
+    workers_failure_kinds[client_id] = Counter({(name, why): n for (name, why), n in kinds})
 
 
 def new_traceparent() -> str:
@@ -214,18 +228,31 @@ def on_request(exception: BaseException | None = None, response: Any = None, **m
         return
     counts["failures"] += 1
     cause = (str(exception) or repr(exception))[:900].encode(errors="replace").decode()
+    request = f"{more.get('request_type')} {more.get('name')}".encode(errors="replace").decode()
+    count_failure(request, cause)
     if trace_id:
         reason = f"the load test says: {cause}"
         waiting.append({"transaction": trace_id, "verdict": "fail", "reason": reason})
         return
     counts["unlinked_failures"] += 1
     if "unlinked_failure" not in troubles:
-        troubles["unlinked_failure"] = f"{more.get('request_type')} {more.get('name')}: {cause}"
+        troubles["unlinked_failure"] = f"{request}: {cause}"
         logger.warning(
             "This failure cannot reach meshsleuth's ranking, because the request's traceparent is "
-            "not known. Send it with self.client, requests, httpx or grpc. %s",
+            "not known. Send it with self.client, requests, httpx or grpc. %r",
             troubles["unlinked_failure"],
         )
+
+
+def count_failure(request: str, cause: str) -> None:
+    name, error = (
+        VARYING.sub("?", URL_ORIGIN.sub("", text)).replace("??", "?")[:200]
+        for text in (request, cause)
+    )
+    if (name, error) not in failure_kinds and len(failure_kinds) >= MAX_FAILURE_KINDS:
+        # The rarest makes room, so that a failure which begins late can still be the commonest.
+        del failure_kinds[min(failure_kinds, key=failure_kinds.__getitem__)]
+    failure_kinds[name, error] += 1
 
 
 def on_user_error(exception: BaseException, tb: Any, **_: Any) -> None:
@@ -243,6 +270,12 @@ def token() -> str:
 
 
 def send_verdicts() -> None:
+    """Also wait for those under way, or a worker's last report would count them as unsent."""
+    with sending:
+        post_waiting_verdicts()
+
+
+def post_waiting_verdicts() -> None:
     while waiting and URL:
         items = [waiting.popleft() for _ in range(min(len(waiting), 1000))]
         try:
@@ -268,8 +301,13 @@ def write_progress() -> None:
         details = {"latencies_ms": latencies_ms, "waiting_s": ages_s[:1000]}
         print(f"meshsleuth progress {json.dumps(progress | details)}", flush=True)
     elif PROGRESS_FILE:
+        kinds = sum(workers_failure_kinds.values(), failure_kinds).most_common(COMMON_FAILURES)
+        details = {
+            "latencies_ms": sum(workers_latencies_ms.values(), latencies_ms),
+            "common_failures": [{"request": r, "error": e, "count": n} for (r, e), n in kinds],
+        }
         draft = Path(f"{PROGRESS_FILE}.{os.getpid()}")
-        draft.write_text(json.dumps(progress))
+        draft.write_text(json.dumps(progress | details))
         draft.replace(PROGRESS_FILE)
 
 

@@ -10,12 +10,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.files.text_files import read_bytes, refuse_utf16
+from meshsleuth.common.redaction import redact
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.metrics.latencies import QUANTILES, quantile
 
 SHAPE_CUT_SHORT = (
     "The load stopped before its LoadTestShape had ended. "
@@ -89,7 +92,22 @@ class Progress(msgspec.Struct):
     shapes_cut_short: int = 0
 
 
+class Failure(msgspec.Struct):
+    request: str
+    error: str
+    count: int
+
+
+class Result(Progress):
+    latency_p50_ms: float = 0
+    latency_p95_ms: float = 0
+    latency_p99_ms: float = 0
+    latency_max_ms: float = 0
+    common_failures: list[Failure] = []
+
+
 class DetailedProgress(Progress):
+    common_failures: list[Failure] = []
     latencies_ms: dict[str, int] = {}
     waiting_s: list[float] = []
     """The age of each request in flight."""
@@ -110,13 +128,18 @@ def check_locustfile(path: Path) -> None:
 
 
 def run_load(
-    workload: Workload, client: Client, watch: Callable[[Progress], None], *, verbose: bool = False
-) -> Progress:
+    workload: Workload,
+    client: Client,
+    watch: Callable[[Progress], None],
+    echo: Callable[[str], None] | None = None,
+) -> Result:
+    """`echo` is given each line that Locust writes, which may quote a response."""
     check_locustfile(workload.locustfile)
     with tempfile.TemporaryDirectory(prefix="meshsleuth-load-") as folder:
         progress_file, log_file = Path(folder, "progress.json"), Path(folder, "locust.log")
         environment = workload.environment(client) | {
-            "MESHSLEUTH_LOAD_PROGRESS": str(progress_file)
+            "MESHSLEUTH_LOAD_PROGRESS": str(progress_file),
+            "PYTHONUNBUFFERED": "1",
         }
         with log_file.open("w") as log:
             try:
@@ -124,24 +147,46 @@ def run_load(
                     workload.command(),
                     env=environment,
                     stdin=subprocess.DEVNULL,
-                    stdout=sys.stderr if verbose else log,
+                    stdout=log,
                     stderr=subprocess.STDOUT,
                 )
             except OSError as error:
                 raise UserError(
                     f"--locust: cannot run {workload.locust}: {error.strerror}."
                 ) from None
-        try:
-            while not _has_ended(process):
-                watch(_read(progress_file))
-        finally:
-            process.terminate()
-            if not _has_ended(process, _STOP_TIMEOUT_S + 2):
-                process.kill()
+        with log_file.open("rb") as output:
+            try:
+                while not _has_ended(process):
+                    _pass_on(output, echo)
+                    watch(_read(progress_file))
+            finally:
+                process.terminate()
+                if not _has_ended(process, _STOP_TIMEOUT_S + 2):
+                    process.kill()
+                _pass_on(output, echo, is_complete=True)
         progress = _read(progress_file)
         lines = log_file.read_text(errors="replace").rstrip().splitlines()
     _check(workload, progress, process.returncode, "\n".join(lines[-_LOG_TAIL_LINES:]))
-    return progress
+    return _result_of(progress)
+
+
+def _pass_on(
+    output: BinaryIO, echo: Callable[[str], None] | None, *, is_complete: bool = False
+) -> None:
+    while echo and (line := output.readline()):
+        if not (line.endswith(b"\n") or is_complete):
+            output.seek(-len(line), os.SEEK_CUR)
+            return
+        echo(line.decode(errors="replace").rstrip())
+
+
+def _result_of(progress: DetailedProgress) -> Result:
+    counts = {float(ms): count for ms, count in progress.latencies_ms.items()}
+    shares = {**QUANTILES, "latency_max_ms": 1}
+    latencies = {name: quantile(counts, share) for name, share in shares.items()}
+    for failure in progress.common_failures:
+        failure.request, failure.error = redact(failure.request), redact(failure.error)
+    return msgspec.convert(msgspec.structs.asdict(progress) | latencies, Result)
 
 
 def _free_port() -> int:
@@ -157,8 +202,8 @@ def _has_ended(process: subprocess.Popen[bytes], within_s: float = 0.2) -> bool:
     return True
 
 
-def _read(file: Path) -> Progress:
-    return msgspec.json.decode(file.read_bytes(), type=Progress) if file.exists() else Progress()
+def _read(file: Path) -> DetailedProgress:
+    return msgspec.json.decode(file.read_bytes() if file.exists() else b"{}", type=DetailedProgress)
 
 
 def _check(workload: Workload, progress: Progress, status: int, log_tail: str) -> None:

@@ -2,14 +2,24 @@
 
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, with_diagnoser
+from meshsleuth.cli.options import (
+    DEFAULT_LOCUSTFILE,
+    DEFAULT_USERS,
+    Host,
+    Json,
+    Locust,
+    LocustArguments,
+    Locustfile,
+    Users,
+    with_diagnoser,
+)
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.wording import counted
 from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
@@ -21,20 +31,16 @@ _PIPED_PROGRESS_S = 5
 
 @with_diagnoser
 def load(
-    locust_arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")
-    ] = None,
-    locustfile: Annotated[Path, typer.Option("-f", "--locustfile", help="The workload.")] = Path(
-        "locustfile.py"
-    ),
-    host: Annotated[str | None, typer.Option(help="The stack's URL.")] = None,
-    users: Annotated[int, typer.Option(min=1, help="How many users Locust plays.")] = 10,
+    locust_arguments: LocustArguments = None,
+    locustfile: Locustfile = None,
+    host: Host = None,
+    users: Users = None,
     seconds: Annotated[int | None, typer.Option(min=1, help="By default, 60.")] = None,
     requests: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     workers: Annotated[
         int, typer.Option(min=1, max=256, help="Share the users among this many processes.")
     ] = 1,
-    locust: Annotated[str | None, typer.Option(help="Use this Locust, not ours.")] = None,
+    locust: Locust = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show Locust's output.")] = False,
     hook: Annotated[
         bool, typer.Option("--hook", help="Print the hook's path, for `locust -f`.")
@@ -58,6 +64,7 @@ def load(
         else:
             print(runner.HOOK)
         return
+    locustfile, users = locustfile or DEFAULT_LOCUSTFILE, users or DEFAULT_USERS
     check_load_flags(host, users, seconds, requests, workers)
     seconds = None if requests else seconds or DEFAULT_SECONDS
     workload = runner.Workload(
@@ -87,15 +94,15 @@ def load(
                 lines += 1
                 console.print(f"{elapsed_s:.0f} s: {words}")
 
-        result = runner.run_load(workload, client, watch, verbose=verbose)
+        result = runner.run_load(workload, client, watch, echo=_echo if verbose else None)
 
-    caveats = list(_caveats(result))
+    caveats = list(_caveats(result, where.flags))
     if as_json:
         for caveat in caveats:
             terminal.warn(caveat)
-        terminal.print_json(msgspec.structs.asdict(result))
+        terminal.print_json(msgspec.to_builtins(result))
         return
-    terminal.print_result(f"{result.requests:,} requests, {result.failures:,} failed.")
+    _print_result(result)
     for caveat in caveats:
         terminal.print_result(caveat)
     if not (result.unlinked_failures or result.unsent_verdicts):
@@ -113,7 +120,30 @@ def check_load_flags(
         raise UserError(f"--workers: {workers} workers need a user each. Raise --users.")
 
 
-def _caveats(result: "runner.Progress") -> Iterator[str]:
+def _echo(line: str) -> None:
+    terminal.console(stderr=True).print(terminal.text(line))
+
+
+def _print_result(result: "runner.Result") -> None:
+    terminal.print_result(f"{result.requests:,} requests, {result.failures:,} failed.")
+    latencies_ms = {
+        "p50": result.latency_p50_ms,
+        "p95": result.latency_p95_ms,
+        "p99": result.latency_p99_ms,
+        "max": result.latency_max_ms,
+    }
+    figures = (f"{name} {terminal.number(ms)} ms" for name, ms in latencies_ms.items())
+    terminal.print_result(f"Latency: {', '.join(figures)}.")
+    if failures := result.common_failures:
+        terminal.console().line()
+        rows = [(failure.count, failure.request, failure.error) for failure in failures]
+        terminal.console().print(terminal.table(["failed>", "request", "error"], rows))
+        if others := result.failures - sum(failure.count for failure in failures):
+            terminal.print_result(f"Not shown: {counted(others, 'failure')} of rarer kinds.")
+        terminal.console().line()
+
+
+def _caveats(result: "runner.Progress", flags: str) -> Iterator[str]:
     from meshsleuth.loadtests.runner import SHAPE_CUT_SHORT
 
     if result.shapes_cut_short:
@@ -121,13 +151,13 @@ def _caveats(result: "runner.Progress") -> Iterator[str]:
     if result.unlinked_failures:
         yield (
             f"{result.unlinked_failures:,} of the {result.failures:,} failures cannot reach the "
-            "ranking, so `meshsleuth rank` may count their transactions as passed. meshsleuth "
-            "could not put a trace id on those requests. Send them with self.client, requests, "
-            f"httpx or grpc. The first was {result.unlinked_failure}"
+            f"ranking, so `meshsleuth rank{flags}` may count their transactions as passed. "
+            "meshsleuth could not put a trace id on those requests. Send them with self.client, "
+            f"requests, httpx or grpc. The first was {result.unlinked_failure}"
         )
     if result.unsent_verdicts:
         cause = result.send_error or "they came faster than they could be sent"
         yield (
-            f"{result.unsent_verdicts:,} verdicts were not delivered ({cause}), so "
-            "`meshsleuth rank` may count their transactions as passed."
+            f"{counted(result.unsent_verdicts, 'verdict')} could not be delivered ({cause}), so "
+            f"`meshsleuth rank{flags}` may count their transactions as passed."
         )
