@@ -1,6 +1,7 @@
 import ast
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from meshsleuth.common import durations as our_durations
 from meshsleuth.contracts.api.client import DEFAULT_URL
 from meshsleuth.contracts.faults.registry import PARAMETERS
 from meshsleuth.loadtests import pytest_plugin
@@ -68,6 +70,10 @@ def test_it_needs_only_the_standard_library_and_pytest_of_python_3_9():
 def test_its_copies_of_our_values_are_right():
     durations = {one.short_name for one in PARAMETERS.values() if one.is_duration}
     assert set(pytest_meshsleuth.DURATIONS) == durations
+    assert pytest_meshsleuth._DURATION == our_durations._PART
+    assert {unit: ms / 1000 for unit, ms in pytest_meshsleuth._UNIT_MS.items()} == (
+        our_durations._SECONDS
+    )
     assert pytest_meshsleuth.DEFAULT_URL == DEFAULT_URL
     assert pytest_meshsleuth.LABEL == pytest_plugin.LABEL
     assert pytest_meshsleuth.MARGIN_S == pytest_plugin.MARGIN_S
@@ -127,7 +133,7 @@ def test_a_failing_test_gets_the_diagnosis_of_its_own_requests(stack, tmp_path):
     output, failures = run_pytest(stack, tmp_path, text)
     for report in (output, failures["test_broken"]):
         assert "The top suspect is quotes GET /quote: 1 of 1 transactions failed." in report
-        assert "meshsleuth show " in report
+        assert re.search(rf"meshsleuth show [0-9a-f]{{32}} --url {stack.mesh.url}\b", report)
 
 
 def test_with_no_diagnoser_only_the_fixture_fails(stack, tmp_path):
@@ -156,6 +162,28 @@ def test_a_start_that_got_no_answer_cannot_take_effect_later(stack, monkeypatch)
         fault.end()
 
         assert (proxy.release().status, active_faults(stack)) == (409, [])
+
+
+def test_the_stacks_flags_take_the_place_of_a_forwarded_address(monkeypatch):
+    monkeypatch.setenv("MESHSLEUTH_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("MESHSLEUTH_STACK_FLAGS", "--namespace shop")
+
+    assert pytest_meshsleuth.Diagnoser().flags == " --namespace shop"
+
+
+def test_a_refusal_holds_no_control_character(stack, monkeypatch):
+    monkeypatch.setenv("MESHSLEUTH_URL", stack.mesh.url)
+    monkeypatch.setenv("MESHSLEUTH_TOKEN", TOKEN)
+    plugin = pytest_meshsleuth.Plugin(None)
+
+    with (
+        pytest.raises(pytest.fail.Exception) as failure,
+        plugin.inject("abort", "quotes", **{"a\x1b[2Jb": 1}),
+    ):
+        pass
+
+    assert "[2Jb" in str(failure.value)
+    assert str(failure.value).isprintable()
 
 
 def test_the_stored_token_is_for_loopback_only(monkeypatch, tmp_path):

@@ -15,6 +15,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 import tempfile
 import threading
 import time
@@ -45,7 +46,7 @@ _RECORDS_ARRIVE_S = 5
 _RECORD_DELAY_S = 0.05
 _SUSPECTS_SHOWN = 3
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d) ?")
+_DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?(ms|s|m|h|d) ?", re.ASCII)
 
 # Wrapped, so that a test which freezes or mocks the time does not reach them.
 _monotonic, _sleep = partial(time.monotonic), partial(time.sleep)
@@ -60,6 +61,10 @@ class Diagnoser:
         """Read the environment now: a test may change it."""
         self.is_named = bool(os.environ.get("MESHSLEUTH_URL"))
         self.url = (os.environ.get("MESHSLEUTH_URL") or DEFAULT_URL).rstrip("/")
+        self.flags = "" if self.url == DEFAULT_URL else f" --url {shlex.quote(self.url)}"
+        """What a command needs to find this diagnoser."""
+        if flags := os.environ.get("MESHSLEUTH_STACK_FLAGS", "").strip():
+            self.flags = f" {flags}"
         self._given_token = os.environ.get("MESHSLEUTH_TOKEN", "").strip()
         state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (it never raises)
         self._token_file = Path(state, "meshsleuth", "token")
@@ -274,10 +279,11 @@ def diagnose(diagnoser: Diagnoser, began_s: float, ended_s: float) -> list[str]:
         "end": (zero + timedelta(0, ended_s + _RECORD_DELAY_S)).isoformat(),
         "wait": f"{_RECORDS_ARRIVE_S}s",
     }
-    return list(_lines_of(diagnoser.ask("GET", f"/api/v1/ranking?{urlencode(query)}")))
+    ranking = diagnoser.ask("GET", f"/api/v1/ranking?{urlencode(query)}")
+    return list(_lines_of(ranking, diagnoser.flags))
 
 
-def _lines_of(ranking: dict[str, Any]) -> Iterator[str]:
+def _lines_of(ranking: dict[str, Any], flags: str) -> Iterator[str]:
     quality = ranking["quality"]
     is_hidden = quality["is_pending"] or quality["silent_services"] or quality["redis_problem"]
     if not (ranking["ranking"] or any(ranking["transactions"].values()) or is_hidden):
@@ -289,7 +295,7 @@ def _lines_of(ranking: dict[str, Any]) -> Iterator[str]:
         for fact in entry["evidence"]:
             yield f"   {fact['kind'].capitalize()}: {fact['text']}"
         for example in entry["examples"][:1]:
-            yield f"   Example: meshsleuth show {example}"
+            yield f"   Example: meshsleuth show {example}{flags}"
 
 
 class Plugin:
@@ -321,7 +327,7 @@ class Plugin:
                     self._problems.append(problem)
                 raise
             if problem := self._finish(fault, is_quitting=False):
-                pytest.fail(f"meshsleuth: {problem}", pytrace=False)
+                pytest.fail(_message(problem), pytrace=False)
 
     def _finish(self, fault: Fault, is_quitting: bool) -> str | None:
         try:
@@ -346,7 +352,7 @@ class Plugin:
         problems, self._problems = self._problems, []
         if problems and report.passed:
             # Something like `pytest.raises` has caught the block's exception.
-            report.outcome, report.longrepr = "failed", f"meshsleuth: {problems.pop(0)}"
+            report.outcome, report.longrepr = "failed", _message(problems.pop(0))
         if report.failed and (lines := problems + self._diagnosis(ended_s)):
             _add_section(report, "\n".join(map(_printable, lines)))
 
@@ -379,7 +385,12 @@ def _as_failure() -> Iterator[None]:
     try:
         yield
     except DiagnoserError as error:
-        raise pytest.fail.Exception(f"meshsleuth: {error}", pytrace=False) from None
+        raise pytest.fail.Exception(_message(error), pytrace=False) from None
+
+
+def _message(problem: object) -> str:
+    """It may name an operation, and so hold text from traffic."""
+    return _printable(f"meshsleuth: {problem}")
 
 
 def _printable(line: str) -> str:
