@@ -112,7 +112,7 @@ def test_it_warns_first_lists_what_it_missed_and_leaves_no_fault(chain, explored
     _, result, output, errors = explored
     assert "real writes may be lost or doubled" in errors.splitlines()[0]
     assert {"service": "web", "operation": "GET /never-asked-again"} in result["not_reached"]
-    assert output.rstrip().endswith("5 findings, in 9 calls of 7 entry operations: 6 hard, 3 soft.")
+    assert output.startswith("findings: 5 findings, in 9 calls of 7 entry operations: 6 hard, 3 s")
     assert "\n\n\n" not in output
     assert not faults_in_force(chain)
     lines = map(json.loads, Path(result["journal"]).read_text().splitlines())

@@ -68,7 +68,7 @@ def fault_report(rows):
     blast = BlastRadius(
         items=rows, fault="1a2c", baseline_start=START, start=after(60), end=after(90)
     )
-    return impact.fault_report(blast, blast, "shop")
+    return impact.fault_report(blast, blast, ["shop", "orders: delay by 400 ms"])
 
 
 def impact_report(names):

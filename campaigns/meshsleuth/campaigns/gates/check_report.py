@@ -48,7 +48,8 @@ def _blocks(result: CheckResult, flags: str, timeline: Timeline | None) -> Itera
         figures = {"Passed transactions": f"{totals.passed:,}", "Failed": f"{totals.failed:,}"}
     yield Conclusion(status, result.summary, figures)
     if ranking:
-        yield from suspect_sections(ranking, flags)
+        new = {one.why for one in result.findings if not one.accepted}
+        yield from suspect_sections(ranking, flags, {one.why for one in result.findings} - new)
     if ranking and timeline:
         yield timeline_section(timeline, ranking)
     facts = [

@@ -1,7 +1,7 @@
 """A ranking as a part of a report."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from meshsleuth.campaigns.reports.report import (
     Badge,
@@ -21,14 +21,16 @@ _QUOTED = ("error", "exception", "log", "statement")
 """The kinds of evidence that are a program's own words."""
 
 
-def suspect_sections(ranking: Ranking, flags: str) -> list[Block]:
-    """One for each finding. By instance, the replicas of a finding share it."""
+def suspect_sections(ranking: Ranking, flags: str, accepted: Container[str] = ()) -> list[Block]:
+    """One for each finding, which its replicas share. `accepted` holds findings by their `why`."""
     firsts: dict[tuple[str, str], Entry] = {}
     for entry in ranking.ranking:
         if is_culprit(entry):
             firsts.setdefault((entry.service, entry.why), entry)
     return [
-        Section(name_of(entry), evidence_blocks(entry, flags), [*_badges(entry)])
+        Section(
+            name_of(entry), evidence_blocks(entry, flags), [*_badges(entry, entry.why in accepted)]
+        )
         for entry in firsts.values()
     ]
 
@@ -67,9 +69,11 @@ def example_command(transaction: str, flags: str) -> Command:
     return Command("Example", f"meshsleuth show {shlex.quote(transaction)}{flags}")
 
 
-def _badges(entry: Entry) -> Iterator[Badge]:
+def _badges(entry: Entry, is_accepted: bool) -> Iterator[Badge]:
     if entry.symptom:
-        yield Badge(entry.symptom, "bad")
+        yield Badge(entry.symptom, "plain" if is_accepted else "bad")
+    if is_accepted:
+        yield Badge("accepted")
     if entry.until:
         yield Badge("ended", "good")
 
@@ -81,8 +85,6 @@ def _facts(entry: Entry) -> Iterator[Fact]:
     for fact in entry.evidence:
         count = f"{fact.count:,}x" if fact.count and fact.kind != "resource" else ""
         yield Fact(fact.kind.capitalize(), fact.text, fact.kind in _QUOTED, count)
-    if entry.operations:
-        yield Fact("Also hits", ", ".join(entry.operations))
     if entry.instances:
         yield Fact("Only on", ", ".join(entry.instances))
     if entry.doubt:

@@ -69,7 +69,8 @@ def series_report(series: Series, result: Impact, data: object, stack: str | Non
     return Report(_NAME, at or datetime.now(UTC), blocks, [case], data, context)
 
 
-def fault_report(blast: BlastRadius, data: object, stack: str | None) -> Report:
+def fault_report(blast: BlastRadius, data: object, about: Sequence[str | None]) -> Report:
+    """`about` names the stack and says what the fault was."""
     tested = [row for row in blast.items if row.verdict != "no_data"]
     hit = [row for row in tested if row.verdict == "impact"]
     verdict = "impact" if hit else "no_impact" if tested else "no_data"
@@ -87,7 +88,7 @@ def fault_report(blast: BlastRadius, data: object, stack: str | None) -> Report:
         Case(f"{row.service} {row.metric}", _OUTCOMES[row.verdict], row.verdict, _in_words(row))
         for row in tested
     ]
-    context = [stack, f"fault {blast.fault}", period(blast.start, blast.end)]
+    context = [*about, period(blast.start, blast.end)]
     cases = cases or [Case("enough samples", "error", "no_data", text)]
     return Report(_NAME, blast.start, blocks, cases, data, context)
 
@@ -145,7 +146,7 @@ def _table(rows: Sequence[BlastRow], unit: Unit, hit: Sequence[BlastRow]) -> Tab
             None if is_traffic else relative(row.request_rate_change),
         ]
 
-    figures = ["predicted>", "observed>", "effect>", "95% interval>", "relative>", "requests>"]
+    figures = ["predicted>", "observed>", "effect>", "95% interval>", "relative>", "traffic>"]
     return Table(["service", "percentile", *figures], [*map(cells, rows)]).without_empty_columns()
 
 

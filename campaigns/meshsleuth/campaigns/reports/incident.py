@@ -34,7 +34,7 @@ from meshsleuth.contracts.api.transactions import CallView, TransactionView
 from meshsleuth.platforms.location import Location
 
 _TONES: dict[str, Tone] = {"suspects": "bad", "healthy": "good", "no_data": "warn"}
-_SHOWN_SUSPECTS, _SHOWN_EVENTS, _SHOWN_CALLS = 2, 8, 200
+_SHOWN_SUSPECTS, _SHOWN_EVENTS, _SHOWN_CALLS = 1, 8, 200
 
 
 def report_of(
@@ -69,7 +69,7 @@ def timeline_section(timeline: Timeline, ranking: Ranking) -> Section:
 
     def points(values: Sequence[float | None], divisor: float = 1) -> list[Point]:
         return [
-            (start_s + n * step_s, None if value is None else value / divisor)
+            (start_s + (n + 0.5) * step_s, None if value is None else value / divisor)
             for n, value in enumerate(values[first:])
         ]
 
@@ -91,7 +91,10 @@ def timeline_section(timeline: Timeline, ranking: Ranking) -> Section:
         LinePlot("Transactions", Unit("per second"), outcomes, marks=marks),
         LinePlot("Latency of users' requests", Unit("ms"), latencies, marks=marks),
     ]
-    events = [Fact(moment(one.at), one.text) for one in timeline.marks]
+    events = [
+        Fact(moment(one.at), one.text, note=f"until {moment(one.until)}" if one.until else "")
+        for one in timeline.marks
+    ]
     blocks: list[Block] = [Plots(plots)]
     if len(events) > _SHOWN_EVENTS:
         blocks.append(Folded(f"{len(events):,} deploys, restarts and faults.", [Facts(events)]))

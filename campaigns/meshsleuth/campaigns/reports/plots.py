@@ -67,7 +67,8 @@ class LinePlot:
 
     @cached_property
     def x(self) -> Axis:
-        xs = [x for line in self.lines for x, _ in line.points] + [mark.x for mark in self.marks]
+        xs = [x for line in self.lines for x, y in line.points if y is not None]
+        xs += [mark.x for mark in self.marks]
         low = min(xs, default=0)
         high = max([*xs, low + 1])
         step = _round_step(high - low)

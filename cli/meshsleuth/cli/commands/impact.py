@@ -81,11 +81,14 @@ def report_fault(
 ) -> None:
     from meshsleuth.campaigns.reports.impact import fault_report
     from meshsleuth.contracts.api.impact import BlastRadius
+    from meshsleuth.contracts.faults.spec import Fault
 
-    path = f"/api/v1/faults/{quote(fault, safe='')}/impact"
-    blast = client.get(path, BlastRadius, before=before, plot=bool(out))
+    path = f"/api/v1/faults/{quote(fault, safe='')}"
+    injected = client.get(path, Fault)
+    blast = client.get(f"{path}/impact", BlastRadius, before=before, plot=bool(out))
     data = blast.model_copy(update={"items": [replace(row, plot=None) for row in blast.items]})
-    reports.deliver(fault_report(blast, data, stack), plots.check(out), as_json)
+    report = fault_report(blast, data, [stack, f"{injected.service}: {injected.effect}"])
+    reports.deliver(report, plots.check(out), as_json)
 
 
 def _csv_report(
