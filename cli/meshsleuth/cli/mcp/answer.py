@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, some_of
 
 MAX_LINE_CHARACTERS = 700
 MAX_DATA_CHARACTERS = 10_000
@@ -88,7 +88,7 @@ def _spelled(value: object) -> str:
         case float():
             return figure(value)
         case list():
-            return f"[{', '.join(first([*map(str, value)], 4, 'item'))}]"
+            return f"[{some_of(value)}]"
     return str(value)
 
 

@@ -24,7 +24,10 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
     found = diagnoser.get("/api/v1/errors", Errors, **given.model_dump())
     when = period(found.start, found.end)
     if not found.items:
-        advice = "A call can fail with nothing logged. `rank` judges the calls themselves."
+        advice = (
+            "Logs are read only from an attached stack, or by OTLP, and a call can fail with "
+            "nothing logged. `rank` judges the calls themselves."
+        )
         return Answer(f"No exception and no error line {when}.", advice=[advice])
     answer = Answer(
         f"{counted(found.count, 'error')} of {counted(found.groups, 'kind')} {when}.",

@@ -25,7 +25,7 @@ from meshsleuth.cli.mcp.answer import Answer, fields_of, first, visible
 from meshsleuth.cli.mcp.tool import Progress, Tool
 from meshsleuth.common.errors import FieldError, UserError
 from meshsleuth.common.web.models import Input
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, some_of
 from meshsleuth.injectors.supervised_process import tethered
 from meshsleuth.platforms.location import Location
 
@@ -158,7 +158,7 @@ def answer_for(result: Exploration) -> Answer:
         [result.summary, *first(findings, _MOST_FINDINGS, "finding")],
     )
     if unreached:
-        answer.data.append(f"not reached: {', '.join(first(unreached, _MOST_UNREACHED, 'call'))}")
+        answer.data.append(f"not reached: {some_of(unreached, _MOST_UNREACHED)}")
     answer.data += first([*map(_dependency, rows)], _MOST_CALLS, "call")
     if result.diagnosis:
         answer.data.append(result.diagnosis.summary)

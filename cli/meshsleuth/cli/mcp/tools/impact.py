@@ -19,6 +19,7 @@ from meshsleuth.contracts.metrics.names import STANDARD, TRAFFIC
 _MOST_ROWS = 20
 _LONGEST_S = 3 * 3600
 """Metrics are kept for twice as long."""
+_DILUTED = "A change that was over sooner than `after` may be missed. Then shorten `after`."
 _TOO_LITTLE = "Next: keep traffic steady for a minute before the change and after it."
 
 
@@ -63,6 +64,7 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
         f"{'impact' if changed else 'no_impact'}: "
         f"{len(changed):,} of {counted(len(tested), 'metric')} changed.",
         first(lines, _MOST_ROWS, "metric"),
+        [_DILUTED] if given.at and not changed else [],
     )
 
 

@@ -8,7 +8,7 @@ from meshsleuth.cli.mcp.answer import Answer, fields_of, first, name_of, period
 from meshsleuth.cli.mcp.tool import NO_TRAFFIC, Window, api_tool
 from meshsleuth.cli.mcp.tools.faults import fault_line
 from meshsleuth.common.web.models import Page
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, some_of
 from meshsleuth.contracts.api.client import Client
 from meshsleuth.contracts.api.ranking import By, Entry, Failures, Quality, Ranking
 from meshsleuth.contracts.api.services import Services
@@ -85,7 +85,7 @@ def _story(entry: Entry) -> Iterator[str]:
     if scope := fields_of(entry, "instances", "operations", "doubt"):
         yield f"   {scope}"
     if alike := [name_of(member.service, member.operation) for member in entry.group]:
-        yield f"   cannot be told from: {', '.join(first(alike, 3, 'operation'))}"
+        yield f"   cannot be told from: {some_of(alike)}"
     if entry.examples:
         yield f"   examples: {' '.join(entry.examples[:_MOST_EXAMPLES])}"
 

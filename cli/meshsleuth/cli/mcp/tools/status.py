@@ -12,15 +12,16 @@ from meshsleuth.common.wording import counted
 from meshsleuth.contracts.api.client import Client, UnreachableError
 from meshsleuth.contracts.api.ranking import Ranking
 from meshsleuth.contracts.api.services import Service, Services
+from meshsleuth.contracts.api.timeline import Timeline
 from meshsleuth.contracts.faults.spec import Fault
 
-_MOST_SERVICES, _MOST_FAULTS, _MOST_NOTES = 40, 5, 4
+_MOST_SERVICES, _MOST_FAULTS, _MOST_CHANGES, _MOST_NOTES = 40, 5, 5, 4
 
 
 class Arguments(Input):
     """Say whether the stack is healthy, what each service and its containers are doing, which
-    faults are in force, and what time it is. Call it right after deploying a fix, and pass its
-    time to other tools as `start`.
+    faults are in force, what was deployed or restarted, and what time it is. Call it right after
+    deploying a fix, and pass its time to other tools as `start`.
     """
 
 
@@ -28,11 +29,14 @@ def _ask(_: Arguments, diagnoser: Client) -> Answer:
     listing = diagnoser.get("/api/v1/services", Services)
     ranking = diagnoser.get("/api/v1/ranking", Ranking)
     faults = diagnoser.get("/api/v1/faults", Page[Fault]).items
+    marks = diagnoser.get("/api/v1/timeline", Timeline).marks
     answer = Answer(
         f"{ranking.status}, with {counted(len(listing.items), 'service')} "
         f"and {counted(len(faults), 'fault')} in force. Counts are since {moment(ranking.start)}.",
         [ranking.summary, *first([*map(fault_line, faults)], _MOST_FAULTS, "fault")],
     )
+    changes = [f"{moment(one.at)}: {one.text}" for one in reversed(marks) if one.kind != "fault"]
+    answer.data += first(changes, _MOST_CHANGES, "earlier change")
     notes = {service.name: [*_notes(service)] for service in listing.items}
     services = sorted(listing.items, key=lambda s: (not notes[s.name], -s.failed_calls, -s.calls))
     for one in services[:_MOST_SERVICES]:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from meshsleuth.cli.mcp.answer import Answer, first, period
+from meshsleuth.cli.mcp.answer import Answer, fields_of, first, period
 from meshsleuth.cli.mcp.tool import NO_TRAFFIC, Window, api_tool
 from meshsleuth.common.errors import FieldError
 from meshsleuth.common.wording import counted
@@ -14,7 +14,7 @@ _MOST_OPERATIONS, _MOST_OPERATIONS_OF_ONE_SERVICE = 3, 20
 
 
 class Arguments(Window):
-    """Say which service calls which, with the operations, and how many calls failed."""
+    """Say which service calls which, with the operations, the latency and the failures."""
 
     service: str | None = Field(
         None, description="Only the calls to and from this service, with more of their operations."
@@ -33,7 +33,8 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
     answer = Answer(f"{counted(len(edges), 'pair')} of caller and callee {when}.")
     most = _MOST_OPERATIONS_OF_ONE_SERVICE if given.service else _MOST_OPERATIONS
     for edge in sorted(edges, key=_failing_then_busy)[:_MOST_EDGES]:
-        answer.data.append(f"{edge.caller or '(outside)'} -> {edge.callee}: {_counts(edge)}")
+        facts = filter(None, (_counts(edge), fields_of(edge, "latency_p50_ms", "latency_p95_ms")))
+        answer.data.append(f"{edge.caller or '(outside)'} -> {edge.callee}: {', '.join(facts)}")
         operations = sorted(edge.operations, key=_failing_then_busy)
         lines = first([f"{one.name}: {_counts(one)}" for one in operations], most, "operation")
         answer.data += [f"   {line}" for line in lines]

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from meshsleuth.cli.mcp.answer import Answer, fields_of, figure, first, moment
+from meshsleuth.cli.mcp.answer import Answer, fields_of, figure, moment
 from meshsleuth.cli.mcp.tool import NO_TRAFFIC, Window, api_tool
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.web.models import Page
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, some_of
 from meshsleuth.contracts.api.call_folding import Row, folded
 from meshsleuth.contracts.api.client import Client
 from meshsleuth.contracts.api.transactions import CallView, TransactionView, Verdict
@@ -112,7 +112,7 @@ def _headline(alike: Sequence[CallView]) -> str:
     parts = [
         f"{figure(_total_ms(alike))} ms{' in all' * is_repeated}" if is_timed else "time unknown",
         fields_of(call, "status", *["error_code"] * (call.error_code != str(call.status))),
-        fields_of(call, "instance", "faults", "abandoned") if call.phase or call.faults else "",
+        fields_of(call, "faults", "abandoned", *["instance"] * call.origin),
         "FAILED" * (call.verdict == "fail"),
         "its caller is a guess" * any(one.link == "inferred" and bool(one.parent) for one in alike),
     ]
@@ -127,7 +127,7 @@ def _details(call: CallView) -> Iterator[str]:
         "reason": call.reason if says_more else None,
         "exception": call.exception,
         "at": call.frame,
-        "response fields": ", ".join(first(call.fields or (), _MOST_FIELDS, "field")),
+        "response fields": some_of(call.fields or (), _MOST_FIELDS),
     }
     return (f"{label}: {text}" for label, text in details.items() if text)
 
