@@ -11,6 +11,7 @@ import typer
 
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.version import VERSION
+from meshsleuth.common.wording import printable_lines
 
 BAD_INPUT = 2
 OUR_BUG = 4
@@ -46,9 +47,10 @@ def run(app: typer.Typer) -> None:
     try:
         app(prog_name="meshsleuth")
     except UserError as error:
-        print(f"meshsleuth: {error}", file=sys.stderr)
+        # A message may quote a name from traffic, or another program's output.
+        print(printable_lines(f"meshsleuth: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT)
     except Exception:
-        traceback.print_exc()
+        print(printable_lines(traceback.format_exc()), end="", file=sys.stderr)
         print("meshsleuth: this is a bug of ours. Please report the lines above.", file=sys.stderr)
         sys.exit(OUR_BUG)

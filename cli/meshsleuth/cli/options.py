@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,22 @@ AllowHost = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+Unfold = Annotated[bool, typer.Option("--all", help="Fold nothing away.")]
+
+# Of the commands that run Locust. None says that the flag was left out, which some of them check.
+DEFAULT_LOCUSTFILE = Path("locustfile.py")
+DEFAULT_USERS = 10
+LocustArguments = Annotated[list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")]
+Locustfile = Annotated[
+    Path | None,
+    typer.Option("-f", "--locustfile", help=f"The workload. By default, {DEFAULT_LOCUSTFILE}."),
+]
+Host = Annotated[str | None, typer.Option(help="The stack's URL, for Locust.")]
+Users = Annotated[
+    int | None,
+    typer.Option(min=1, help=f"How many users Locust plays. By default, {DEFAULT_USERS}."),
+]
+Locust = Annotated[str | None, typer.Option(help="Use this Locust, not ours.")]
 
 type Command = Callable[..., None]
 

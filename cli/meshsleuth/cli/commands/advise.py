@@ -1,5 +1,6 @@
 """`meshsleuth advise`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,7 +75,8 @@ def advise(
         return
     _show(advice.as_json(), kind)
     if plan:
-        terminal.print_result(f"Wrote {plan}. Read it, then: meshsleuth campaign run {plan}")
+        command = f"meshsleuth campaign run {shlex.quote(str(plan))}"
+        terminal.print_result(f"Wrote {plan}. Read it, then: {command}")
 
 
 def _show(advice: dict[str, Any], kind: str | None) -> None:
@@ -87,7 +89,7 @@ def _show(advice: dict[str, Any], kind: str | None) -> None:
         (target["name"], some_of(target["evidence"]), ", ".join(target["implied_by"]) or None)
         for target in advice["targets"]
     ]
-    terminal.console().print(terminal.table(["Target", "Evidence", "Implied by"], targets))
+    terminal.print_table(["Target", "Evidence", "Implied by"], targets)
     terminal.print_result("")
     if not advice["injectors"]:
         terminal.print_result(
@@ -98,4 +100,4 @@ def _show(advice: dict[str, Any], kind: str | None) -> None:
         (entry["name"], entry["runs_with"], ", ".join(entry["faults"]), entry["url"])
         for entry in advice["injectors"]
     ]
-    terminal.console().print(terminal.table(["Injector", "In a plan", "Faults", "See"], injectors))
+    terminal.print_table(["Injector", "In a plan", "Faults", "See"], injectors)

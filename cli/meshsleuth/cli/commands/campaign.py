@@ -1,5 +1,6 @@
 """`meshsleuth campaign`: write, check, run and stop."""
 
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,16 @@ import typer
 from meshsleuth.cli.commands import campaign_reports as reports
 from meshsleuth.cli.commands import campaign_resources as resources
 from meshsleuth.cli.commands.stack_location import stack_location
-from meshsleuth.cli.options import AllowHost, Json, parsed, with_diagnoser
+from meshsleuth.cli.options import (
+    DEFAULT_LOCUSTFILE,
+    DEFAULT_USERS,
+    AllowHost,
+    Json,
+    Locustfile,
+    Users,
+    parsed,
+    with_diagnoser,
+)
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.reports import ReportFiles, formats_of, print_blocks, write_reports
 from meshsleuth.common.addresses import Address
@@ -20,7 +30,6 @@ if TYPE_CHECKING:
     from meshsleuth.campaigns.plans.source import PlanSource
 
 _EXIT_STATUSES = {"survived": 0, "failed": 1, "not_applied": 3, "no_data": 3}
-_USUAL_LOCUSTFILE = Path("locustfile.py")
 
 Plan = Annotated[str, typer.Argument(metavar="PLAN", help="A file, or a kept plan's id.")]
 
@@ -30,11 +39,9 @@ def init(
     out: Annotated[
         Path | None, typer.Option("-o", "--output", help="A new file. By default, it is printed.")
     ] = None,
-    locustfile: Annotated[
-        Path | None, typer.Option("-f", "--locustfile", help="By default, locustfile.py.")
-    ] = None,
+    locustfile: Locustfile = None,
     host: Annotated[str | None, typer.Option(help="By default, the published port.")] = None,
-    users: Annotated[int, typer.Option(min=1, help="How many users Locust plays.")] = 10,
+    users: Users = None,
     seconds: Annotated[int, typer.Option(min=1, max=7200, help="Of each workload.")] = 15,
     *,
     where: Location,
@@ -49,12 +56,14 @@ def init(
         raise UserError(f"There is no locustfile at {locustfile}. Check -f.")
     if out and out.exists():
         raise UserError(f"-o: {out} exists. Name a new file.")
-    locustfile = locustfile or (_USUAL_LOCUSTFILE if _USUAL_LOCUSTFILE.is_file() else None)
+    locustfile = locustfile or (DEFAULT_LOCUSTFILE if DEFAULT_LOCUSTFILE.is_file() else None)
+    users = users or DEFAULT_USERS
     options = ScaffoldOptions(out.parent if out else Path(), locustfile, host, users, seconds)
     plan = scaffold_plan(stack_location(where).stack(), options)
     if out:
         terminal.write_file(out, plan)
-        terminal.print_result(f"Wrote {out}. Read it, then: meshsleuth campaign run {out}")
+        command = f"meshsleuth campaign run {shlex.quote(str(out))}{where.flags}"
+        terminal.print_result(f"Wrote {out}. Read it, then: {command}")
     else:
         print(plan, end="")
 
@@ -156,6 +165,8 @@ def recover(
     from meshsleuth.campaigns.undo import recovery
 
     outcomes = recovery.recover(terminal.print_progress, forget=forget)
+    if not as_json:
+        outcomes.sort(key=lambda outcome: not outcome.error)
     terminal.print_items(outcomes, ["campaign", "what", "error"], "Nothing was left.", as_json)
     if not forget and any(outcome.error for outcome in outcomes):
         raise UserError("Not all was undone. Mend the cause and try again, or pass --forget.")

@@ -9,6 +9,7 @@ from meshsleuth.cli.commands.stack_location import stack_location
 from meshsleuth.cli.options import Json, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.wording import printable_lines
 from meshsleuth.platforms.location import Location
 
 Delete = Annotated[bool, typer.Option("--delete", help="Delete it.")]
@@ -38,7 +39,7 @@ def plans(
     else:
         terminal.print_items(PLANS.all(), ["id", "name", "folder"], "No plan is kept.", as_json)
         return
-    print(plan.model_dump_json(indent=2) if as_json else words)
+    terminal.print_model(plan) if as_json else print(printable_lines(words))
 
 
 def workers(
@@ -71,7 +72,7 @@ def workers(
             raise UserError(str(first_problem(error, NewWorker))) from None
     found = [(WORKERS.remove if delete else WORKERS.get)(name)] if name else WORKERS.all()
     if name and as_json:
-        print(found[0].model_dump_json(indent=2))
+        terminal.print_model(found[0])
     elif delete:
         terminal.print_result(f"Deleted {name}.")
     else:
@@ -105,9 +106,14 @@ def targets(
 
     if types:
         terminal.print_items(catalog.target_types(), ["name", "injectors"], "", as_json)
-    else:
-        found = catalog.targets(stack_location(where).stack(), wanted)
+        return
+    found = catalog.targets(stack_location(where).stack(), wanted)
+    if as_json or wanted or len(found) <= terminal.SCREENFUL:
         terminal.print_items(found, ["type", "name"], "The stack has no such target.", as_json)
+    else:
+        kinds = dict.fromkeys(one.type for one in found)
+        rows = [(kind, ", ".join(one.name for one in found if one.type == kind)) for kind in kinds]
+        terminal.print_table(["type", "names"], rows)
 
 
 def schema() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import signal
 import time
 from collections.abc import Callable
@@ -15,8 +16,8 @@ from meshsleuth.cli.options import Json
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.ranking import live_ranking, render
 from meshsleuth.common.errors import UserError
-from meshsleuth.contracts.api.client import DEFAULT_URL
 from meshsleuth.demo.stack.bugs import FAULTS
+from meshsleuth.platforms.location import Location
 
 if TYPE_CHECKING:
     from meshsleuth.contracts.api.ranking import Ranking
@@ -50,7 +51,8 @@ def demo(
         if as_json:
             terminal.print_json({"folder": str(copy_to)})
         else:
-            terminal.print_result(f"Now run `meshsleuth up` in {copy_to}, then:")
+            terminal.print_result(f"Wrote {copy_to}. To start it, and send it traffic:")
+            terminal.print_result(f"  cd {shlex.quote(str(copy_to))} && meshsleuth up")
             terminal.print_result("  meshsleuth load --host http://127.0.0.1:8080 --seconds 20")
         return
     if fault != "none" and fault not in FAULTS:
@@ -62,7 +64,8 @@ def demo(
         _start(system, fault)
         system.start_load()
         limit = started + _JSON_BUDGET_S if as_json and not seconds else float("inf")
-        with nullcontext(lambda _: None) if as_json else live_ranking() as show:
+        flags = Location(system.client.url).flags
+        with nullcontext(lambda _: None) if as_json else live_ranking(flags) as show:
             ranking = _watch(system, seconds or _DEFAULT_SECONDS, limit, show)
         broken = FAULTS.get(fault)
         if as_json:
@@ -71,10 +74,11 @@ def demo(
             )
             terminal.print_json(ranking.model_dump(mode="json") | {"injected": injected})
         else:
-            terminal.console().print("", render(ranking), "", sep="\n")
+            shown = render(ranking, flags) if keep else render(ranking, command=None)
+            terminal.console().print("", shown, "", sep="\n")
             _compare_with_ochiai(system, ranking)
         if keep or not as_json:
-            _suggest(system, keep, stderr=as_json)
+            _suggest(system, keep, flags, stderr=as_json)
         with suppress(KeyboardInterrupt):
             while keep:
                 system.check()
@@ -87,15 +91,15 @@ def _start(system: DemoSystem, fault: str) -> None:
         terminal.warn(
             "No valkey-server or redis-server on PATH: using a stand-in. Nothing is kept."
         )
-    console.print("Starting a stock-trading stack: ten services, each behind a sidecar.")
+    terminal.print_progress("Starting a stock-trading stack: ten services, each behind a sidecar.")
     with console.status("starting") if console.is_terminal else nullcontext() as spinner:
         system.start(
             lambda ready, of: spinner.update(f"{ready} of {of} ready") if spinner else None
         )
     if broken := FAULTS.get(fault):
         target = f"{broken.service} {broken.operation or ''}".strip()
-        console.print(f"The fault: {target} {broken.story}. The diagnoser is not told.")
-    console.print("Locust is sending traffic.")
+        terminal.print_progress(f"The fault: {target} {broken.story}. The diagnoser is not told.")
+    terminal.print_progress("Locust is sending traffic.")
 
 
 def _watch(
@@ -125,22 +129,22 @@ def _compare_with_ochiai(system: DemoSystem, ranking: Ranking) -> None:
             )
 
 
-def _suggest(system: DemoSystem, keep: bool, *, stderr: bool) -> None:
+def _suggest(system: DemoSystem, keep: bool, flags: str, *, stderr: bool) -> None:
     url = system.client.url
     if keep:
         lines = [
-            f"The stack runs at {system.shop_url}/market until Ctrl-C. In another terminal, try:",
-            *([] if url == DEFAULT_URL else [f"  export MESHSLEUTH_URL={url}"]),
-            f"  meshsleuth open    the dashboard at {url}, logged in",
-            "  meshsleuth status",
-            "  meshsleuth inject abort orders --percent 30",
-            "  meshsleuth rank --window 15s --watch",
+            f"The stack runs at {system.shop_url}/market until Ctrl-C.",
+            "In another terminal, open its dashboard, or try the other commands:",
+            f"  meshsleuth open{flags}",
+            f"  meshsleuth status{flags}",
+            f"  meshsleuth inject abort orders --percent 30{flags}",
+            f"  meshsleuth rank --window 15s --watch{flags}",
             f"  curl '{url}/api/v1/transactions?verdict=fail&limit=1'",
         ]
     else:
         lines = [
-            "Try next:",
-            "  meshsleuth demo --fault wrong-state    a fault that no status code shows",
-            "  meshsleuth demo --fault none --keep    leave it running, with its dashboard",
+            "Try a fault that no status code shows, or keep it running with its dashboard:",
+            "  meshsleuth demo --fault wrong-state",
+            "  meshsleuth demo --fault none --keep",
         ]
-    terminal.console(stderr=stderr).print("\n".join(lines), soft_wrap=True)
+    terminal.console(stderr=stderr).print("\n".join(lines))

@@ -9,6 +9,7 @@ import typer
 from meshsleuth.cli.options import Json, with_stack
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
+from meshsleuth.platforms.findings import Finding
 from meshsleuth.platforms.location import Location
 
 
@@ -41,7 +42,14 @@ def doctor(
     if as_json:
         terminal.print_json({"items": [asdict(finding) for finding in findings], "next": None})
     else:
-        rows = [(finding.check, finding.status, finding.detail) for finding in findings]
-        terminal.console().print(terminal.table(["check", "status", "detail"], rows))
+        print_findings(findings)
     if failed := next((finding for finding in findings if finding.status == "failed"), None):
         raise UserError(failed.detail)
+
+
+def print_findings(findings: list[Finding]) -> None:
+    wrong = [one for status in ("failed", "warning") for one in findings if one.status == status]
+    rows = [(finding.check, finding.status, finding.detail) for finding in wrong or findings]
+    terminal.print_table(["check", "status", "detail"], rows)
+    if wrong and (good := [finding.check for finding in findings if finding.status == "ok"]):
+        terminal.print_result(f"These are ok: {', '.join(good)}.")

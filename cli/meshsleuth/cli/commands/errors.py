@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, with_diagnoser
+from meshsleuth.cli.options import Json, Unfold, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.errors import print_errors
 from meshsleuth.platforms.location import Location
@@ -17,6 +17,7 @@ def errors(
     start: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
     end: Annotated[str | None, typer.Option(help="An RFC 3339 time. By default, now.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1000, help="How many groups to list.")] = 50,
+    unfold: Unfold = False,
     *,
     where: Location,
     as_json: Json = False,
@@ -29,4 +30,7 @@ def errors(
 
     query = {"service": service, "window": window, "start": start, "end": end, "limit": limit}
     found = where.connect().get("/api/v1/errors", Errors, **query)
-    terminal.print_model(found) if as_json else print_errors(found, service, where.flags)
+    if as_json:
+        terminal.print_model(found)
+    else:
+        print_errors(found, service, where.flags, unfold=unfold)

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import secrets
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -15,6 +16,7 @@ from meshsleuth.cli.options import Json, parsed, with_diagnoser
 from meshsleuth.cli.output import plots, terminal
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import FieldError, UserError
+from meshsleuth.common.wording import counted
 from meshsleuth.contracts.faults.base import DeclaredParameter
 from meshsleuth.contracts.faults.registry import KINDS, PARAMETERS, help_for
 from meshsleuth.contracts.metrics.names import SAMPLES_ARRIVE_S
@@ -139,7 +141,13 @@ def inject(
                 terminal.warn(doubt)
             terminal.print_progress(f"Watching the baseline for {baseline}.")
             time.sleep(wait_s)
+            spec["label"] = f"inject-{secrets.token_hex(6)}"
         fault = client.post("/api/v1/faults", spec, Fault)
+    except KeyboardInterrupt:
+        if label := spec.get("label"):
+            # It was to end with this command, and its start may be on its way.
+            client.delete(f"/api/v1/fault-groups/{label}")
+        raise
     except FieldError as error:
         raise UserError(f"{_flag_of(error.field)}: {error.problem}") from None
     if fault.warning:
@@ -192,10 +200,25 @@ def faults(
     if as_json:
         terminal.print_model(reply)
     elif items:
-        rows = [(f.id, f.state, f.matched, f"{f.remaining_s:.0f}s", _describe(f)) for f in items]
-        terminal.console().print(terminal.table(["id", "state", "hits>", "left>", "fault"], rows))
+        _print_faults(items)
     else:
-        terminal.print_result("No fault is active.")
+        terminal.print_result("No fault is known." if ended_too else "No fault is active.")
+
+
+def _print_faults(faults: "list[Fault]") -> None:
+    active = [fault for fault in faults if fault.state == "active"]
+    ended = [fault for fault in faults if fault.state != "active"]
+    shown = active + ended[: terminal.SCREENFUL]
+    rows = [
+        (f.id, f.state, f.matched, f"{f.remaining_s:,.0f}s" if f in active else None, _describe(f))
+        for f in shown
+    ]
+    terminal.print_table(["id", "state", "hits>", "left>", "fault"], rows)
+    if hidden := len(faults) - len(shown):
+        terminal.print_result(f"Not shown: {counted(hidden, 'older ended fault')}. --json has all.")
+    for fault in active:
+        if fault.warning and not fault.matched:
+            terminal.warn(f"{fault.id} has hit no call. {fault.warning}")
 
 
 def _describe(fault: "Fault") -> str:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, with_diagnoser
+from meshsleuth.cli.options import Json, Unfold, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.files.csv_output import csv_text
+from meshsleuth.common.wording import counted
 from meshsleuth.platforms.location import Location
 
 _COLUMNS = ("point", "reached", "injected", "problem")
@@ -19,6 +20,7 @@ def points(
     reached: Annotated[bool, typer.Option("--reached", help="Only those reached so far.")] = False,
     prefix: Annotated[str | None, typer.Option(help="Only those in this package or class.")] = None,
     out: Annotated[Path | None, typer.Option("-o", "--csv", help="Write them as CSV.")] = None,
+    unfold: Unfold = False,
     *,
     where: Location,
     as_json: Json = False,
@@ -39,9 +41,14 @@ def points(
     elif out:
         terminal.print_result(f"Wrote {len(rows):,} points to {out}.")
     elif rows:
-        terminal.console().print(
-            terminal.table(["point", "reached>", "injected>", "problem"], rows)
-        )
+        items = sorted(reply.items, key=lambda p: (not p.problem, not p.injected, not p.reached))
+        room = max(terminal.SCREENFUL, sum(bool(p.problem or p.reached) for p in items))
+        shown = items if unfold else items[:room]
+        cells = [(p.point, p.reached, p.injected, p.problem) for p in shown]
+        terminal.print_table(["point", "reached>", "injected>", "problem"], cells)
+        if hidden := len(items) - len(shown):
+            unreached = counted(hidden, "point")
+            terminal.print_result(f"Not shown: {unreached} that no call reached. Add --all.")
     else:
         terminal.print_result(
             "No point fits. Classes show only once they are loaded, so send traffic first."

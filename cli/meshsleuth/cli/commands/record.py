@@ -8,22 +8,28 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, with_diagnoser
+from meshsleuth.cli.options import (
+    DEFAULT_LOCUSTFILE,
+    DEFAULT_USERS,
+    Host,
+    Json,
+    LocustArguments,
+    Locustfile,
+    Users,
+    with_diagnoser,
+)
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.errors import UserError
 from meshsleuth.common.wording import counted
 from meshsleuth.platforms.location import Location
 
 _DEFAULT_SECONDS = 60
-_DEFAULT_USERS = 10
 
 
 @with_diagnoser
 def record(
     build: Annotated[str, typer.Option(metavar="LABEL", help="A name for what runs now.")],
-    locust_arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")
-    ] = None,
+    locust_arguments: LocustArguments = None,
     runs: Annotated[int, typer.Option(min=1, max=100, help="How often to repeat the load.")] = 5,
     restart: Annotated[
         bool, typer.Option("--restart", help="Restart the stack before each run.")
@@ -40,13 +46,9 @@ def record(
     command: Annotated[
         str | None, typer.Option(help="A shell command that sends the load.")
     ] = None,
-    locustfile: Annotated[
-        Path | None, typer.Option("-f", "--locustfile", help="The workload.")
-    ] = None,
-    host: Annotated[str | None, typer.Option(help="The stack's URL, for Locust.")] = None,
-    users: Annotated[
-        int | None, typer.Option(min=1, help="How many users Locust plays. By default, 10.")
-    ] = None,
+    locustfile: Locustfile = None,
+    host: Host = None,
+    users: Users = None,
     seconds: Annotated[int | None, typer.Option(min=1, max=20_000, help="By default, 60.")] = None,
     requests: Annotated[int | None, typer.Option(min=1, help="End a run after this many.")] = None,
     *,
@@ -77,9 +79,9 @@ def record(
     seconds = None if requests else seconds or _DEFAULT_SECONDS
     workload = None
     if locustfile or host:
-        path = locustfile or Path("locustfile.py")
+        path = locustfile or DEFAULT_LOCUSTFILE
         workload = Workload(
-            path, host, users or _DEFAULT_USERS, seconds, requests, locust_arguments or ()
+            path, host, users or DEFAULT_USERS, seconds, requests, locust_arguments or ()
         )
     traffic = TrafficSource(workload, command, seconds, requests)
     traffic.fingerprint()  # An unreadable locustfile is reported before anything is asked.

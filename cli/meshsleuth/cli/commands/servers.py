@@ -10,6 +10,7 @@ from meshsleuth.cli.options import AllowHost, parsed, with_stack
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.wording import printable_lines
 from meshsleuth.contracts.naming.spelling import service_name
 from meshsleuth.platforms.location import Location
 
@@ -112,6 +113,15 @@ def token(*, where: Location) -> None:
     print((where.name and where.connect().token) or ensure_token())
 
 
+class _PrintableFormatter(logging.Formatter):
+    """A line may quote traffic."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
 def _log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.getLogger("mitmproxy.proxy").setLevel(logging.WARNING)

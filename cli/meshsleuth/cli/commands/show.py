@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from meshsleuth.cli.options import Json, with_diagnoser
+from meshsleuth.cli.options import Json, Unfold, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.transaction import print_transaction
 from meshsleuth.common.errors import UserError
@@ -18,6 +18,7 @@ _ID_OR_PATH = re.compile(rf"(?:.*{_ROUTE})?(?P<id>[0-9a-f]{{32}})(?:\?entry=(?P<
 @with_diagnoser
 def show(
     transaction: Annotated[str, typer.Argument(help="Its id, as `rank` prints it.")],
+    unfold: Unfold = False,
     *,
     where: Location,
     as_json: Json = False,
@@ -31,7 +32,7 @@ def show(
     if not (given := _ID_OR_PATH.fullmatch(transaction.strip().lower())):
         raise UserError(
             f"{transaction[:100]!r} is not a transaction's id, which is 32 hex digits. "
-            "Copy one from `meshsleuth rank` or `meshsleuth errors`."
+            f"Copy one from `meshsleuth rank{where.flags}` or `meshsleuth errors{where.flags}`."
         )
     found = where.connect().get(_ROUTE + given["id"], TransactionView, entry=given["entry"])
-    terminal.print_model(found) if as_json else print_transaction(found)
+    terminal.print_model(found) if as_json else print_transaction(found, unfold=unfold)

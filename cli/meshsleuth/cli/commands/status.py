@@ -1,6 +1,6 @@
 """`meshsleuth status`."""
 
-from meshsleuth.cli.options import Json, with_diagnoser
+from meshsleuth.cli.options import Json, Unfold, with_diagnoser
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.services import print_services
 from meshsleuth.platforms.location import Location
@@ -10,6 +10,7 @@ _FROM_THE_RANKING = {"status", "summary", "transactions", "quality"}
 
 @with_diagnoser
 def status(
+    unfold: Unfold = False,
     *,
     where: Location,
     as_json: Json = False,
@@ -36,14 +37,16 @@ def status(
         }
         terminal.print_json({"url": client.url, **verdict, **parts})
         return
-    terminal.print_result(f"Diagnoser at {client.place}. {ranking.status}: {ranking.summary}")
+    terminal.print_result(f"{ranking.status}: {ranking.summary}")
+    terminal.print_result(f"Diagnoser at {client.place}.")
     if faults:
         command = f"meshsleuth faults{where.flags}"
         terminal.print_result(f"Active faults: {len(faults)}. See `{command}`.")
     for subject in ranking.quality.unmatched_checks:
         terminal.print_result(f"The check on {subject} has matched no call. Check its spelling.")
     if listing.items:
-        print_services(listing, where.flags, heard=not ranking.quality.redis_problem)
+        heard = not ranking.quality.redis_problem
+        print_services(listing, where.flags, heard=heard, unfold=unfold)
     else:
         terminal.print_result(
             "No sidecar has reported yet. Each needs the same --redis as the diagnoser."

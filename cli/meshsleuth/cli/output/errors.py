@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from meshsleuth.cli.output import terminal
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, some_of
 
 if TYPE_CHECKING:
     from meshsleuth.contracts.api.errors import ErrorGroup, Errors
 
+_DETAILED = 5
+"""With more, the commonest error would scroll off the screen."""
 
-def print_errors(errors: Errors, service: str | None, flags: str) -> None:
+
+def print_errors(errors: Errors, service: str | None, flags: str, *, unfold: bool = False) -> None:
     when = terminal.between(errors.start, errors.end)
     if not errors.items:
         who = service or "No service"
@@ -20,24 +23,32 @@ def print_errors(errors: Errors, service: str | None, flags: str) -> None:
         terminal.print_result(f"{who} {what} error line {when}.")
         return
     totals = f"{counted(errors.count, 'error')} of {counted(errors.groups, 'kind')}"
-    lines = [(f"{totals} {when}.", "bold")]
+    lines = [terminal.wrapped(f"{totals} {when}.", "bold")]
     width = len(f"{errors.items[0].count:,}")
-    for group in errors.items:
+    margin, blank = " " * (width + 3), terminal.text("")
+    detailed = len(errors.items) if unfold else _DETAILED
+    for place, group in enumerate(errors.items):
         error = ": ".join(filter(None, (group.type, group.message)))
-        lines += [("", ""), (f"{group.count:>{width},}x  {group.service}  {error}", "bold red")]
-        lines += [(f"{'':{width}}   {detail}", "") for detail in _details(group, flags)]
+        count, style = f"{group.count:>{width},}x  ", "bold red" if place < detailed else ""
+        lines += [blank] * (place <= detailed)
+        lines.append(terminal.wrapped(f"{group.service}  {error}", style, count, margin))
+        if place < detailed:
+            lines += (terminal.wrapped(one, "", margin) for one in _details(group))
+            if group.examples:
+                example = f"example: meshsleuth show {group.examples[0]}{flags}"
+                lines.append(terminal.text(margin + example))
+    notes = ["--all gives the details of each."] if errors.items[detailed:] else []
     if hidden := errors.groups - len(errors.items):
-        note = f"Not shown: {counted(hidden, 'rarer kind')}. Use --limit or --service."
-        lines += [("", ""), (note, "yellow")]
-    terminal.print_lines(terminal.text(*line) for line in lines)
+        notes.append(f"Not shown: {counted(hidden, 'rarer kind')}. Use --limit or --service.")
+    if notes:
+        lines += [blank, terminal.wrapped(" ".join(notes), "yellow")]
+    terminal.print_lines(lines)
 
 
-def _details(group: ErrorGroup, flags: str) -> Iterator[str]:
+def _details(group: ErrorGroup) -> Iterator[str]:
     if group.frame:
         yield f"at {group.frame}"
-    places = f", in {terminal.some_of(group.instances)}" if group.instances else ""
+    places = f", in {some_of(group.instances)}" if group.instances else ""
     yield f"{terminal.between(group.first_seen, group.last_seen)}{places}"
     if group.operations:
-        yield f"during {terminal.some_of(group.operations)}"
-    if group.examples:
-        yield f"example: meshsleuth show {group.examples[0]}{flags}"
+        yield f"during {some_of(group.operations)}"

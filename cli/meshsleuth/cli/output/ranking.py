@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.percentages import percent
+from meshsleuth.common.wording import counted, some_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 _STYLES = {"suspects": "bold red", "healthy": "bold green", "no_data": "bold yellow"}
 
 _EXPLAINED = 3
+_MOST_ROWS = 10
+_MARGIN = "   "
 
 _DOUBTS = {
     "dropped_records": "records were dropped",
@@ -39,12 +43,19 @@ _WELL_COVERED = 0.9
 def live_ranking(flags: str = "", *, as_json: bool = False) -> Iterator[Callable[[Ranking], None]]:
     """Redraw in place on a terminal. Elsewhere, print a line for each change."""
     from rich.live import Live
+    from rich.table import Column, Table
+
+    def folded(ranking: Ranking) -> Table:
+        """`Live` would cut off a command that is wider than the screen."""
+        frame = Table.grid(Column(overflow="fold"))
+        frame.add_row(render(ranking, flags))
+        return frame
 
     if as_json:
         yield lambda ranking: terminal.print_model(ranking, one_line=True)
     elif terminal.console().is_terminal:
         with Live(console=terminal.console(), auto_refresh=False, transient=True) as live:
-            yield lambda ranking: live.update(render(ranking, flags), refresh=True)
+            yield lambda ranking: live.update(folded(ranking), refresh=True)
     else:
         last = [""]
 
@@ -56,61 +67,86 @@ def live_ranking(flags: str = "", *, as_json: bool = False) -> Iterator[Callable
         yield show
 
 
-def render(ranking: Ranking, flags: str = "", command: str = "meshsleuth show") -> RenderableType:
-    """An example's id stands between the `command` and the `flags` that find its stack."""
+def render(
+    ranking: Ranking, flags: str = "", command: str | None = "meshsleuth show"
+) -> RenderableType:
+    """An example's id stands between the `command` and the `flags` that find its stack.
+
+    With no command there are no examples, as for a stack that is about to end.
+    """
     from rich.console import Group
 
     headline = f"{ranking.status}: {ranking.summary}"
-    parts: list[RenderableType] = [terminal.text(headline, _STYLES[ranking.status])]
-    if entries := ranking.ranking:
-        by_instance = ranking.by == "instance"
-        rows = [
-            (
-                *(e.rank, e.service, e.instance if by_instance else _operations(e)),
-                *(f"{e.score:.3f}", f"{e.ochiai:.3f}", e.failed, e.passed),
-                _finding(e),
-            )
-            for e in entries
-        ]
-        part = "instance" if by_instance else "operation"
-        headings = ["#>", "service", part, "score>", "ochiai>", "failed>", "passed>", "finding"]
-        parts += ["", terminal.table(headings, rows)]
-    # By instance, the replicas of one finding share its story.
-    stories = {entry.why: entry for entry in reversed(entries[:_EXPLAINED]) if entry.score}
-    for entry in reversed(stories.values()):
+    parts: list[RenderableType] = [terminal.wrapped(headline, _STYLES[ranking.status])]
+    entries = ranking.ranking
+    shown = [entry for entry in entries if entry.score or entry.symptom][:_MOST_ROWS]
+    if shown:
+        parts += ["", _table(shown, ranking)]
+    if hidden := len(entries) - len(shown):
+        best = max(entry.score for entry in entries if entry not in shown)
+        scores = f"up to {best:.3f}" if best else "0"
+        line = f"Not shown: {counted(hidden, ranking.by)} with a score of {scores}. --json has all."
+        parts.append(terminal.wrapped(line, "dim"))
+    for entry in _explained(entries):
         parts += ["", *_story(entry, command, flags)]
     if doubts := _doubts(ranking):
-        parts += ["", terminal.text(f"Note: {'; '.join(doubts)}.", "yellow")]
+        parts += ["", terminal.wrapped(f"Note: {'; '.join(doubts)}.", "yellow")]
     return Group(*parts)
 
 
-def _story(entry: Entry, command: str, flags: str) -> list[RenderableType]:
-    from rich.padding import Padding
-    from rich.table import Table
+def _explained(entries: list[Entry]) -> list[Entry]:
+    """The replicas of one finding share a story, and so do suspects that cannot be told apart."""
+    chosen: list[Entry] = []
+    for entry in entries[:_EXPLAINED]:
+        named = {(one.service, one.operation) for earlier in chosen for one in earlier.group}
+        is_repeat = (entry.service, entry.operation) in named and not entry.evidence
+        if entry.score and not is_repeat and entry.why not in (one.why for one in chosen):
+            chosen.append(entry)
+    return chosen
 
-    lines = Table.grid(padding=(0, 1))
-    lines.add_column(style="bold", no_wrap=True)
-    lines.add_column(overflow="fold")
+
+def _table(entries: list[Entry], ranking: Ranking) -> RenderableType:
+    by_instance = ranking.by == "instance"
+    columns: dict[str, list[object]] = {
+        "#>": [e.rank for e in entries],
+        "service": [e.service for e in entries],
+        ranking.by if by_instance else "operation": [
+            e.instance if by_instance else _operations(e) for e in entries
+        ],
+        "score>": [f"{e.score:.3f}" for e in entries],
+        "ochiai>": [f"{e.ochiai:.3f}" for e in entries],
+        "failed>": [e.failed for e in entries],
+        "passed>": [e.passed for e in entries],
+        "finding": [_finding(e) or None for e in entries],
+    }
+    filled = {name: cells for name, cells in columns.items() if set(cells) != {None}}
+    rows = zip(*filled.values(), strict=True)
+    return terminal.table(list(filled), rows, optional=("ochiai>", "passed>"))
+
+
+def _story(entry: Entry, command: str | None, flags: str) -> Iterator[RenderableType]:
+    facts = []
     if entry.since:
         until = f", until {entry.until:%H:%M:%S}" if entry.until else ""
-        lines.add_row("Since:", terminal.moment(entry.since) + until)
+        facts.append(("Since:", terminal.moment(entry.since) + until))
     for fact in entry.evidence:
         count = f"  ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
-        lines.add_row(f"{fact.kind.capitalize()}:", terminal.text(fact.text + count))
+        facts.append((f"{fact.kind.capitalize()}:", fact.text + count))
     if entry.doubt:
-        lines.add_row("Unsure:", terminal.text(entry.doubt))
-    story: list[RenderableType] = [
-        terminal.text(f"{entry.rank}. {entry.why}"),
-        Padding.indent(lines, 3),
-    ]
-    if entry.examples:
-        story.append(terminal.text(f"   Example: {command} {entry.examples[0]}{flags}"))
-    return story
+        facts.append(("Unsure:", entry.doubt))
+    yield terminal.wrapped(f"{entry.rank}. {entry.why}", rest=_MARGIN)
+    width = max((len(label) for label, _ in facts), default=0)
+    for label, words in facts:
+        first = f"{_MARGIN}{label:{width}} "
+        line = terminal.wrapped(words, "", first, " " * len(first))
+        line.stylize("bold", 0, len(first))
+        yield line
+    if command and entry.examples:
+        yield terminal.text(f"{_MARGIN}Example: {command} {shlex.quote(entry.examples[0])}{flags}")
 
 
 def _operations(entry: Entry) -> str | None:
-    more = f" and {len(entry.operations)} more" if entry.operations else ""
-    return entry.operation and entry.operation + more
+    return entry.operation and some_of([entry.operation, *entry.operations], 1)
 
 
 def _finding(entry: Entry) -> str:
@@ -137,7 +173,7 @@ def _doubts(ranking: Ranking) -> list[str]:
             f"{percent(1 - coverage)} of calls are of operations whose usual time is not known yet"
         )
     if quality.unmatched_checks and ranking.status != "healthy":
-        doubts.append(f"the checks on {', '.join(quality.unmatched_checks)} have matched no call")
+        doubts.append(f"the checks on {some_of(quality.unmatched_checks)} have matched no call")
     if quality.silent_services:
-        doubts.append(f"the sidecar of {', '.join(quality.silent_services)} has stopped reporting")
+        doubts.append(f"the sidecar of {some_of(quality.silent_services)} has stopped reporting")
     return doubts

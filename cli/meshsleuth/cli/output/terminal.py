@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.wording import printable
 
 if TYPE_CHECKING:
     # Imported late, because the sidecar's command comes this way too.
@@ -21,8 +25,13 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+SCREENFUL = 20
+"""The rows of a list, past which its quiet ones are folded."""
 _PIPE_WIDTH = 200
 _PROGRESS_LINE_S = 5.0
+_COLUMN_GAP = 2
+_NARROWEST_PROSE = 24
+_COMMAND = re.compile(r"`[^`]*`|(?:^|(?<=: ))(?:meshsleuth|curl) [a-z]+ .*")
 
 
 @cache
@@ -31,7 +40,10 @@ def console(*, stderr: bool = False) -> Console:
 
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     width = _PIPE_WIDTH if piped else None
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+    # Rich would break a command in two. `wrapped` and tables break the lines that may be broken.
+    return Console(
+        stderr=stderr, markup=False, highlight=False, emoji=False, width=width, soft_wrap=True
+    )
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
@@ -50,8 +62,8 @@ def print_items(
         print_json({"items": dumped, "next": None})
     elif dumped:
         cells = ([item[name] for name in columns] for item in dumped)
-        rows = ([", ".join(c) if isinstance(c, list) else c for c in row] for row in cells)
-        console().print(table(columns, rows))
+        rows = [[", ".join(c) if isinstance(c, list) else c for c in row] for row in cells]
+        print_table(columns, rows)
     else:
         print_result(if_none)
 
@@ -59,26 +71,52 @@ def print_items(
 def text(value: object, style: str = "") -> Text:
     from rich.text import Text
 
-    return Text("".join(c if c.isprintable() else " " for c in str(value)), style)
+    return Text(printable(str(value)), style)
+
+
+def wrap(line: str, first: str = "", rest: str | None = None, *, stderr: bool = False) -> list[str]:
+    """Break a line between words to fit a terminal, with a margin before each part.
+
+    A command stays whole so that it can be pasted, and in a pipe each line does, for grep.
+    """
+    line, screen = printable(line), console(stderr=stderr)
+    if not screen.is_terminal or len(first + line) <= screen.width:
+        return [first + line]
+    parts = textwrap.wrap(
+        _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), line),
+        screen.width,
+        initial_indent=first,
+        subsequent_indent=first if rest is None else rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [part.replace("\0", " ") for part in parts]
+
+
+def wrapped(
+    line: str, style: str = "", first: str = "", rest: str | None = None, *, stderr: bool = False
+) -> Text:
+    from rich.text import Text
+
+    return Text("\n".join(wrap(line, first, rest, stderr=stderr)), style)
 
 
 def print_result(line: str) -> None:
-    console().print(text(line), soft_wrap=True)
+    console().print(wrapped(line))
 
 
 def print_lines(lines: Iterable[Text]) -> None:
-    """Leave long lines whole, so that they can be searched and copied."""
     for line in lines:
-        console().print(line, soft_wrap=True)
+        console().print(line)
 
 
 def print_progress(line: str) -> None:
     """Say how the work is going, where it does not mix with the result."""
-    console(stderr=True).print(text(line), soft_wrap=True)
+    console(stderr=True).print(wrapped(line, stderr=True))
 
 
 def warn(line: str) -> None:
-    console(stderr=True).print(text(line, "yellow"), soft_wrap=True)
+    console(stderr=True).print(wrapped(line, "yellow", stderr=True))
 
 
 @contextmanager
@@ -89,7 +127,7 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     errors, last_line = console(stderr=True), time.monotonic()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task(label, total=1)
+        task = bar.add_task(printable(label), total=1)
 
         def report(share: float) -> None:
             nonlocal last_line
@@ -103,10 +141,6 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def moment(when: datetime) -> str:
@@ -133,16 +167,70 @@ def write_file(path: Path, content: str) -> None:
         raise UserError(f"-o: cannot write {path}: {error.strerror}.") from None
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A heading that ends in '>' is right-aligned."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], optional: Sequence[str] = ()
+) -> Table:
+    """A heading that ends in '>' is of numbers. The `optional` ones give way until the rest fit."""
     from rich.table import Table
 
+    columns = _columns(headings, rows)
+    for unneeded in optional:
+        if _total([_widest(cells) for _, cells in columns]) > console().width:
+            columns = [(heading, cells) for heading, cells in columns if heading != unneeded]
+    # A column that may not wrap is cut if it does not fit, and that would lose text.
+    has_room = _least_width(columns) <= console().width
     result = Table(box=None, pad_edge=False)
-    for heading in headings:
-        right = heading.endswith(">")
+    for heading, cells in columns:
         result.add_column(
-            heading.rstrip(">"), justify="right" if right else "left", overflow="fold"
+            text(cells[0]),
+            justify="right" if heading.endswith(">") else "left",
+            overflow="fold",
+            no_wrap=has_room and _narrowest(cells) == _widest(cells),
         )
-    for row in rows:
-        result.add_row(*(text("-" if cell is None else cell) for cell in row))
+    for row in zip(*(cells[1:] for _, cells in columns), strict=True):
+        result.add_row(*map(text, row))
     return result
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """If the terminal is too narrow for its words, such as links, each row gets a few lines."""
+    if _least_width(_columns(headings, rows)) <= console().width:
+        console().print(table(headings, rows))
+        return
+    for name, *cells in rows:
+        console().print(wrapped(str(name), "bold"))
+        for heading, cell in zip(headings[1:], cells, strict=True):
+            if cell is not None:
+                console().print(wrapped(f"{heading.rstrip('>')}: {cell}", "", "  ", "    "))
+
+
+type _Column = tuple[str, list[str]]
+"""A heading as it was given, and the cells, of which the first is that heading as it is shown."""
+
+
+def _columns(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[_Column]:
+    columns = [(heading, [heading.rstrip(">")]) for heading in headings]
+    for row in rows:
+        for (heading, cells), cell in zip(columns, chain(row, repeat("")), strict=False):
+            is_count = heading.endswith(">") and isinstance(cell, int)
+            cells.append("-" if cell is None else f"{cell:,}" if is_count else printable(str(cell)))
+    return columns
+
+
+def _widest(cells: Iterable[str]) -> int:
+    from rich.cells import cell_len
+
+    return max(map(cell_len, cells), default=0)
+
+
+def _narrowest(cells: Sequence[str]) -> int:
+    longest_word = _widest(word for cell in cells for word in cell.split())
+    return max(longest_word, min(_widest(cells), _NARROWEST_PROSE))
+
+
+def _least_width(columns: Sequence[_Column]) -> int:
+    return _total([_narrowest(cells) for _, cells in columns])
+
+
+def _total(widths: Sequence[int]) -> int:
+    return sum(widths) + _COLUMN_GAP * (len(widths) - 1)
