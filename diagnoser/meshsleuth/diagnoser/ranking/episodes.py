@@ -91,6 +91,16 @@ def latest_episode(
     return next(episode for episode in reversed(episodes) if episode.hits >= least)
 
 
+def start_by_the_second(seconds: Sequence[Slice], counts: Counts, rough_s: float) -> float:
+    """Refine a start that is a wide bucket's edge, given the seconds on both sides of it."""
+    first_s = next(
+        (one.start_s for one in seconds if one.start_s >= rough_s and counts(one.tally)[0] > 0),
+        rough_s,
+    )
+    across = (one.start_s for one in episodes_in(seconds, counts) if one.end_s > first_s)
+    return min([first_s, *across])
+
+
 def latest_spell(slices: Sequence[Slice], seconds: Callable[[Tally], float]) -> Episode | None:
     """For a state that is sampled once a second: the last stretch with three seconds of it."""
     hits = [(part, count) for part in slices if (count := seconds(part.tally))]

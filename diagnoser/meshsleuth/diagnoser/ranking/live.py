@@ -14,7 +14,7 @@ from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of
 from meshsleuth.diagnoser.ranking.answer.report import Diagnosis
 from meshsleuth.diagnoser.ranking.answer.status import BlindSpots
 from meshsleuth.diagnoser.ranking.detectors.backlogs import has_a_grown_queue
-from meshsleuth.diagnoser.ranking.episodes import episodes_in
+from meshsleuth.diagnoser.ranking.episodes import episodes_in, start_by_the_second
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
 from meshsleuth.diagnoser.ranking.finding import Finding
 from meshsleuth.diagnoser.ranking.sampling import evenly, some_of_each
@@ -137,11 +137,12 @@ async def _exact_start(
         if own and start_s - own[-1].end_s < _SAME_INCIDENT_S:
             slices = [*earlier, *slices]
             start_s = start_in(slices)
-    first = next((part for part in slices if part.start_s == start_s), None)
-    if first and first.end_s - start_s > 1:
-        fine = await read_window(redis, start_s, first.end_s, now_s, by_the_second=True)
-        start_s = next((p.start_s for p in fine.slices if counts(p.tally)[0] > 0), start_s)
-    return start_s
+    # A bucket in whose last seconds it began is mostly calm, and so is not part of the episode.
+    around = [p for p in slices if start_s in (p.start_s, p.end_s) and counts(p.tally)[0] > 0]
+    if all(part.end_s - part.start_s <= 1 for part in around):
+        return start_s
+    fine = await read_window(redis, around[0].start_s, around[-1].end_s, now_s, by_the_second=True)
+    return start_by_the_second(fine.slices, counts, start_s)
 
 
 async def _blind_spots(
