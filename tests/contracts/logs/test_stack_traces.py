@@ -206,6 +206,10 @@ LAYOUTS = {
         + f"\nThe above exception was the direct cause of the following exception:\n\n{PYTHON}",
         KEY_ERROR,
     ),
+    "cython": (
+        PYTHON.replace("KeyError", '  File "asyncpg/protocol.pyx", line 197, in bind\nKeyError'),
+        KEY_ERROR,
+    ),
     "spring": (
         f"12:00:00 ERROR 1 --- [exec-1] a.B : threw IOException\n\n{JAVA}",
         ("java.lang.IllegalStateException", "no price", "Prices.java:31 in find"),

@@ -15,7 +15,10 @@ _END = re.compile(r"([A-Za-z_][\w.<>]*+)(?:: ?(.*))?")
 _LEVEL = re.compile(r"DEBUG|INFO|WARNING|ERROR|CRITICAL")
 _CHAIN = ("During handling of the above", "The above exception was")
 _GROUP_MARGIN = re.compile(r"^ +[|+] ?")
-_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|^<frozen ")
+_LIBRARY = re.compile(
+    r"(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|^<frozen |\.p(?:yx|xi|xd)$"
+)
+"""Cython's frames, as in asyncpg or uvloop, have the path that they were compiled from."""
 _MAX_OTHER_LINES = 12
 """Among the frames, from other threads. Or after them, as the rest of a long message."""
 
