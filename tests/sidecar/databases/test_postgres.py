@@ -91,7 +91,7 @@ def test_each_statement_is_one_call_under_any_split(server, direct):
         ("SELECT orders", "42703", '42703 column "price" does not exist'),
         ("SELECT orders", "22P02", "22P02 invalid input syntax for type integer: ?"),
     ]
-    assert calls[1].statement == "insert into orders values (?)"
+    assert calls[1].statement == "insert into orders values (?, ...)"
     assert "hunter2" not in repr(calls)
 
 

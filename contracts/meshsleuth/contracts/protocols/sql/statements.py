@@ -86,6 +86,7 @@ _LAST_NAME = re.compile(r""""([^"]*)"\Z|`([^`]*)`\Z|([\w$]+)\Z""")
 _TABLE = re.compile(r"[\w$.-]{1,128}")
 _COMMENT = re.compile(r"(?:/\*|--|#)\?")
 _LIST = re.compile(r"(\?|\$\d+)(?: ?, ?(?:\?|\$\d+))++")
+_INSERT = re.compile(r" ?(?:INSERT|REPLACE) ", re.IGNORECASE)
 _ROWS = re.compile(r"(\([^()]*\))(?: ?, ?\([^()]*\))++")
 _ASSIGNMENT = re.compile(r"((?:^|;) ?SET [^;]*?(?:=| TO )) ?[^;]*", re.IGNORECASE)
 _OPERATION = re.compile(r"([A-Za-z]+)(?: +([\w$.*-]+))?")
@@ -131,7 +132,10 @@ def _describe(shape: bytes, folds_case: bool) -> Statement:
     names = [_name(one, folds_case) for one in text.split(";", 2)[:2]]
     begins_transaction = names[0] == "BEGIN" and len(names) > 1
     # A setting's value needs no quotes.
-    text = _ROWS.sub(r"\1", _LIST.sub(r"\1", _ASSIGNMENT.sub(r"\1 ?", text).replace("  ", " ")))
+    # Lists of any length are alike. But one value for four columns would look like the bug.
+    shortened = r"\1, ..." if _INSERT.match(text) else r"\1"
+    text = _LIST.sub(shortened, _ASSIGNMENT.sub(r"\1 ?", text).replace("  ", " "))
+    text = _ROWS.sub(r"\1", text)
     if len(text) > _KEPT_HEAD + _KEPT_TAIL:
         text = f"{text[:_KEPT_HEAD]} ... {text[-_KEPT_TAIL:]}"
     operation = names[begins_transaction]
