@@ -2,7 +2,7 @@
 
 export const BOX = { width: 136, height: 42 };
 export const OUTSIDE = { width: 72, height: 24 };
-const LABEL = { width: 98, height: 16 };
+const LABEL = { width: 98, height: 22 };
 const ROOM_BESIDE = { width: 760, height: 680 };
 const MOST_LABELS = 24;
 let latest = {};
