@@ -205,6 +205,15 @@ def test_a_fetch_passes_with_an_error_that_its_client_handles(code, fails):
     assert (operation, error_code, bool(reason)) == ("fetch", str(code), fails)
 
 
+def test_a_long_list_is_read_only_as_far_as_it_has_come():
+    """Running through all that its length promises would hold up the sidecar's other traffic."""
+    decoder = Kafka(9092)
+    decoder.read_request(struct.pack("!ihhih", 10, 1, 4, 1, -1), 0)
+    response = struct.pack("!4ih2ih2qi", 2**30, 1, 0, 1, 0, 1, 0, 0, 0, 0, 100_000)
+
+    assert decoder.read_response(response, 0).length == len(response)
+
+
 def test_a_work_joins_the_request_that_published_it(mesh, kafka, queue):
     with App() as front, tap_on(kafka) as for_web, tap_on(kafka) as for_worker:
         door, web_exits = mesh.add_sidecar("web", front.port, {"broker": for_web.port})

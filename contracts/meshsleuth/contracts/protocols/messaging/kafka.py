@@ -226,7 +226,8 @@ class Kafka(Decoder):
                 kafka_errors.judge(request, (yield from fields.number(2)))
                 yield from fields.skip(8 * (1 + (version >= 4) + (version >= 5)))
                 for _ in range((yield from fields.length()) if version >= 4 else 0):
-                    yield from fields.skip(16)  # A transaction that was aborted.
+                    # A transaction that was aborted. A loop that only skips would not wait.
+                    yield from fields.take(16)
                     yield from fields.tags()
                 yield from fields.skip(4 * (version >= 11))
                 batches = yield from fields.batches()
