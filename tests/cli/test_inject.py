@@ -1,6 +1,8 @@
 import json
+import subprocess
 
-from tests.support.harness import run_cli
+from tests.support.harness import MESHSLEUTH, TOKEN, run_cli
+from tests.support.late_requests import HoldingProxy
 
 
 def test_inject_takes_a_servers_error_and_a_lost_reply(mesh):
@@ -20,3 +22,14 @@ def test_inject_takes_a_servers_error_and_a_lost_reply(mesh):
 
 def test_the_help_keeps_each_kind_apart_from_its_description():
     assert "lose_reply  Let the service" in run_cli("inject", "--help").stdout
+
+
+def test_a_measurement_that_is_stopped_as_its_fault_starts_leaves_no_fault(chain, monkeypatch):
+    monkeypatch.setenv("MESHSLEUTH_TOKEN", TOKEN)
+    with HoldingProxy(chain.mesh.api_port, "POST", "/api/v1/faults") as proxy:
+        arguments = ["inject", "abort", "quotes", "--baseline=1ms", f"--url={proxy.url}"]
+        with subprocess.Popen([*MESHSLEUTH, *arguments]) as command:
+            proxy.is_holding.wait(40)
+            command.terminate()
+
+        assert (proxy.release().status, chain.mesh.get("faults")["items"]) == (409, [])
