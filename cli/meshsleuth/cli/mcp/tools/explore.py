@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -78,12 +79,11 @@ async def _run(
         "--json",
         *_stack_flags(where),
     ]
-    return answer_for(await _explored([*program, *flags], progress))
+    return _answer_for(await _explored([*program, *flags], progress))
 
 
 def _stack_flags(where: Location) -> list[str]:
-    names = where.names or {"url": where.url}
-    return [f"--{flag}={value}" for flag, value in names.items() if value]
+    return [f"--{flag}={value}" for flag, value in asdict(where).items() if value]
 
 
 def _workload_flags(given: Arguments, command: str | None) -> list[str]:
@@ -143,7 +143,7 @@ async def _follow(process: Process, said: deque[str], progress: Progress) -> Non
             return
 
 
-def answer_for(result: Exploration) -> Answer:
+def _answer_for(result: Exploration) -> Answer:
     rows = result.dependencies
     details = [(row, detail) for row in rows for detail in row.details if not detail.accepted]
     findings = [
@@ -167,9 +167,12 @@ def answer_for(result: Exploration) -> Answer:
         answer.advice.append("Next: `transaction` shows an example. After a fix, explore again.")
     if result.state == "out_of_time":
         answer.advice.append("The result is incomplete. Raise `max_time`.")
+    if rows:
+        answer.advice.append("Its faults show in `rank` for a while. Take a `start` from `status`.")
     return answer
 
 
 def _dependency(row: Dependency) -> str:
-    facts = fields_of(row, "dependency", "timeout_ms", "attempts", "response_change", "note")
+    why = ["note"] if row.dependency == "unknown" else []
+    facts = fields_of(row, "dependency", "timeout_ms", "attempts", "response_change", *why)
     return f"{row.entry}: {row.caller} -> {row.callee}: {facts}"

@@ -48,7 +48,7 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
     if given.id:
         if filters := given.model_dump(exclude={"id"}, exclude_none=True):
             raise UserError(f"id: it names one transaction. Leave out {', '.join(filters)}.")
-        return answer_for(diagnoser.get(f"{_ROUTE}/{given.id}", TransactionView))
+        return _answer_for(diagnoser.get(f"{_ROUTE}/{given.id}", TransactionView))
     query = given.model_dump(exclude_none=True)
 
     def search(**more: str) -> list[TransactionView]:
@@ -61,12 +61,12 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
         return Answer(
             "No kept transaction matches.", advice=[advice if is_filtered else NO_TRAFFIC]
         )
-    answer = answer_for(found[0])
+    answer = _answer_for(found[0])
     answer.data += [f"also matches: {_in_brief(other)}" for other in found[1:]]
     return answer
 
 
-def answer_for(transaction: TransactionView) -> Answer:
+def _answer_for(transaction: TransactionView) -> Answer:
     verdict = f"{transaction.verdict}{', but its user got a good answer' * transaction.masked}"
     answer = Answer(
         f"{verdict}: {counted(len(transaction.calls), 'call')}, "
