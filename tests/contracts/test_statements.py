@@ -49,6 +49,7 @@ def test_a_statement_is_named_by_its_verb_and_first_table(sql, operation):
         ),
         (POSTGRES, r"select E'a\'b', $x$ it's $x$, $1 from t", "select ? from t"),
         (POSTGRES, "select 1 /* a /* hunter2 */ b */ -- hunter2\nfrom t", "select ? from t"),
+        (POSTGRES, "select a from t /* b /* c /* d */ e */ hunter2 */", "select a from t"),
         (POSTGRES, "insert into t values (1, 'a'), (2, 'b')", "insert into t values (?, ...)"),
         (POSTGRES, "set app.tenant to hunter2", "set app.tenant to ?"),
         (POSTGRES, "select 'never closed, hunter2", "select ?"),

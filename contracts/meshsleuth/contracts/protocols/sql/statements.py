@@ -23,6 +23,7 @@ _LONGEST_USUAL = 2048
 
 _WORD = rb"[A-Za-z_\x80-\xff][\w$\x80-\xff]*+"
 _NUMBER = rb"\d[\w.]*+(?:(?<=[eE])[+-]\d++)?"
+_IN_COMMENT = rb"[^*/]++|/(?!\*)|\*(?!/)"
 _TRACEPARENT = re.compile(rb"traceparent='([0-9a-f-]{55})'")
 
 
@@ -37,7 +38,8 @@ def postgres_dialect(*, backslashes: bool) -> re.Pattern[bytes]:
     code = rb"""[^\w'"$/\-\x80-\xff]++|(?![eE]')%b|"[^"]*+"|\$\d++|/(?!\*)|-(?!-)""" % _WORD
     literals = (
         rb"(?<=--)[^\n]*+",
-        rb"(?<=/\*)(?:[^*/]++|/\*.*?\*/|/|\*(?!/))*+(?:\*/)?",
+        # Comments nest. With a third level, all that follows is dropped.
+        rb"(?<=/\*)(?:(?:%b|/\*(?:%b)*+\*/)*+\*/|.*)" % (_IN_COMMENT, _IN_COMMENT),
         _NUMBER,
         _quoted(b"'", backslashes=backslashes),
         b"[eE]" + _quoted(b"'", backslashes=True),
