@@ -1,7 +1,6 @@
 """Run the attacher or the controller as its pod's program."""
 
 import asyncio
-import logging
 import os
 import signal
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.own_log import log_to_stderr
 from meshsleuth.kubernetes import names
 from meshsleuth.kubernetes.api.cluster import Cluster
 
@@ -23,7 +23,7 @@ def run_in_pod(serve: Callable[[Cluster, str], Awaitable[None]]) -> None:
         with suppress(asyncio.CancelledError):
             await serve(Cluster.of_own_pod(), os.environ[names.REDIS_KEY])
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr()
     try:
         asyncio.run(main())
     except UserError as error:

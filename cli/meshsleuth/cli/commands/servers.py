@@ -1,6 +1,5 @@
 """The commands that run one part of the system, and `meshsleuth token`."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from meshsleuth.cli.options import AllowHost, parsed, with_stack
 from meshsleuth.common.addresses import Address
 from meshsleuth.common.api_token import ensure_token
 from meshsleuth.common.errors import UserError
-from meshsleuth.common.wording import printable_lines
+from meshsleuth.common.own_log import log_to_stderr
 from meshsleuth.contracts.naming.spelling import service_name
 from meshsleuth.platforms.location import Location
 
@@ -55,7 +54,7 @@ def sidecar(
 
     from meshsleuth.sidecar.process import run
 
-    _log_to_stderr()
+    log_to_stderr()
     intake = parsed("--otlp", Address.parse, otlp) if otlp else None
     run(Settings(name, redis, ports, config, addon or [], transparent, pid, otlp=intake))
 
@@ -83,7 +82,7 @@ def diagnoser(
     from meshsleuth.diagnoser.process import Settings, run
 
     address = parsed("--listen", Address.parse, listen)
-    _log_to_stderr()
+    log_to_stderr()
     run(Settings(address, redis, allow_host or (), published_on or address.host, name))
 
 
@@ -98,7 +97,7 @@ def intake(
     """
     from meshsleuth.diagnoser.process import run_intake
 
-    _log_to_stderr()
+    log_to_stderr()
     run_intake(
         redis, parsed("--listen", Address.parse, listen), parsed("--grpc", Address.parse, grpc)
     )
@@ -111,17 +110,3 @@ def token(*, where: Location) -> None:
     Example: curl -X DELETE -H "Authorization: Bearer $(meshsleuth token)" URL/api/v1/faults
     """
     print((where.name and where.connect().token) or ensure_token())
-
-
-class _PrintableFormatter(logging.Formatter):
-    """A line may quote traffic."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return printable_lines(super().format(record))
-
-
-def _log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    logging.getLogger("mitmproxy.proxy").setLevel(logging.WARNING)

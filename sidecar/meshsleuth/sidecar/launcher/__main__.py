@@ -1,12 +1,12 @@
 """`python3 -m meshsleuth.sidecar.launcher SOCKET`, as the first process of its container."""
 
 import gc
-import logging
 import signal
 import sys
 from pathlib import Path
 
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.own_log import log_to_stderr
 
 if __name__ == "__main__":
     # The kernel drops a signal to a first process that has no handler for it.
@@ -15,8 +15,7 @@ if __name__ == "__main__":
     gc.disable()
     from meshsleuth.sidecar.launcher.server import serve
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("mitmproxy.proxy").setLevel(logging.WARNING)
+    log_to_stderr()
     try:
         serve(Path(sys.argv[1]))
     except UserError as error:
