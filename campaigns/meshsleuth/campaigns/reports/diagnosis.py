@@ -61,7 +61,7 @@ def name_of(entry: Entry) -> str:
 def evidence_blocks(entry: Entry, flags: str) -> list[Block]:
     facts = [*_facts(entry)]
     examples = [example_command(one, flags) for one in entry.examples[:1]]
-    return [entry.why, *([Facts(facts)] if facts else ()), *examples]
+    return [entry.brief, *([Facts(facts)] if facts else ()), *examples]
 
 
 def example_command(transaction: str, flags: str) -> Command:

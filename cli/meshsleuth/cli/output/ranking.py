@@ -134,7 +134,7 @@ def _story(entry: Entry, command: str | None, flags: str) -> Iterator[Renderable
         facts.append((f"{fact.kind.capitalize()}:", fact.text + count))
     if entry.doubt:
         facts.append(("Unsure:", entry.doubt))
-    yield terminal.wrapped(f"{entry.rank}. {entry.why}", rest=_MARGIN)
+    yield terminal.wrapped(f"{entry.rank}. {entry.brief}", rest=_MARGIN)
     width = max((len(label) for label, _ in facts), default=0)
     for label, words in facts:
         first = f"{_MARGIN}{label:{width}} "

@@ -76,7 +76,7 @@ def _faults_in(ranking: Ranking, diagnoser: Client) -> list[Fault]:
 def _story(entry: Entry) -> Iterator[str]:
     name = name_of(entry.service, entry.operation, entry.instance)
     yield f"{entry.rank}. {name}: {fields_of(entry, 'role', 'symptom', 'since', 'until')}"
-    yield f"   {entry.why}"
+    yield f"   {entry.brief}"
     facts = [
         f"{fact.kind}: {fact.text}" + (f" ({fact.count:,}x)" if fact.count else "")
         for fact in entry.evidence
