@@ -46,6 +46,7 @@ class Observation(NamedTuple):
 def observe(
     arguments: Sequence[str],
     diagnoser: Client,
+    flags: str,
     on_progress: Callable[[str], None],
     *,
     keep_stdout_clear: bool,
@@ -54,6 +55,7 @@ def observe(
     diagnoser.require_parameters("/api/v1/ranking", window="1ms", exact="true")
     paths = filter(None, (os.environ.get("PYTHONPATH"), str(pytest_plugin.FOLDER)))
     variables = {"MESHSLEUTH_URL": diagnoser.url, "PYTHONPATH": os.pathsep.join(paths)}
+    variables["MESHSLEUTH_STACK_FLAGS"] = flags
     if diagnoser.token and not diagnoser.is_on_this_machine:
         variables["MESHSLEUTH_TOKEN"] = diagnoser.token
     start = now()

@@ -55,7 +55,7 @@ def check(
     formats = reports.formats_of(outputs)
     reports.accepted_before(accepted, accept)
     client = where.connect()
-    seen = observe(command, client, terminal.print_progress, keep_stdout_clear=as_json)
+    seen = observe(command, client, where.flags, terminal.print_progress, keep_stdout_clear=as_json)
     findings = [finding for finding, _ in findings_in(seen.ranking)]
     excused = reports.accepted_after(findings, accepted, accept)
     result = judge(seen, excused, min_requests, where.flags)

@@ -160,7 +160,7 @@ def inject(
             ended = client.delete(f"/api/v1/faults/{fault.id}", Fault)
         if not ended.matched:
             terminal.warn("The fault hit no call. Send traffic while it is in force.")
-        report_fault(client, fault.id, baseline, out, as_json)
+        report_fault(client, fault.id, baseline, out, as_json, where.name)
     elif as_json:
         terminal.print_model(fault)
     else:
