@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 from meshsleuth.campaigns.explore.report import report_of
-from meshsleuth.campaigns.explore.results import Exploration
 from meshsleuth.campaigns.reports import FORMATS
+from meshsleuth.contracts.api.exploration import Exploration
 from tests.campaigns.explore.shop import MAX_WAIT, TIMEOUT_S, command_flag, locust_flags, open_shop
 from tests.support.chain import running_chain
 from tests.support.harness import MESHSLEUTH, TOKEN, eventually, fetch

@@ -7,7 +7,6 @@ import numpy as np
 
 from meshsleuth.campaigns.explore import report as explore_report
 from meshsleuth.campaigns.explore import verdicts
-from meshsleuth.campaigns.explore.results import Dependency, Exploration
 from meshsleuth.campaigns.gates import check_report
 from meshsleuth.campaigns.gates.accepted import read_accepted
 from meshsleuth.campaigns.gates.check import Interval, Observation
@@ -15,6 +14,7 @@ from meshsleuth.campaigns.gates.check_command import CommandResult
 from meshsleuth.campaigns.gates.check_verdict import judge
 from meshsleuth.campaigns.reports import aging, campaign, comparison, impact, incident
 from meshsleuth.campaigns.results import Campaign
+from meshsleuth.contracts.api.exploration import Dependency, Exploration
 from meshsleuth.contracts.api.impact import BlastRadius, BlastRow, Plot
 from meshsleuth.contracts.api.ranking import Fact
 from meshsleuth.contracts.api.timeline import Timeline

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import groupby
 
-from meshsleuth.campaigns.explore.results import Dependency, Exploration, FindingDetail
 from meshsleuth.campaigns.reports.diagnosis import example_command, suspect_sections
 from meshsleuth.campaigns.reports.plots import Tone
 from meshsleuth.campaigns.reports.report import (
@@ -22,6 +21,7 @@ from meshsleuth.campaigns.reports.report import (
 )
 from meshsleuth.campaigns.reports.units import period
 from meshsleuth.common.wording import counted, some_of
+from meshsleuth.contracts.api.exploration import Dependency, Exploration, FindingDetail
 
 _NAME = "meshsleuth explore"
 _HEADINGS = ["call", "caller", "dependency", "time-out (ms)>", "attempts>", "findings"]

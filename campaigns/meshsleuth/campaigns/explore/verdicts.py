@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from meshsleuth.campaigns.explore.results import Dependency, Exploration, FindingDetail
 from meshsleuth.campaigns.gates.accepted import Accepted, Finding
 from meshsleuth.common.wording import counted
+from meshsleuth.contracts.api.exploration import Dependency, Exploration, FindingDetail
 
 EXIT_STATUSES = {"no_findings": 0, "findings": 1, "no_data": 3}
 

@@ -7,29 +7,33 @@ from typing import Annotated
 import typer
 
 from meshsleuth.cli.commands.load import check_load_flags
-from meshsleuth.cli.options import Json, parsed, with_diagnoser
+from meshsleuth.cli.options import (
+    DEFAULT_LOCUSTFILE,
+    DEFAULT_USERS,
+    Host,
+    Json,
+    Locust,
+    LocustArguments,
+    Locustfile,
+    Users,
+    parsed,
+    with_diagnoser,
+)
 from meshsleuth.cli.output import reports, terminal
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import UserError
 from meshsleuth.platforms.location import Location
 
-DEFAULT_USERS = 10
 DEFAULT_MAX_TIME_S = 15 * 60
 MAX_WAIT_RANGE_S = (0.2, 300)
 
 
 @with_diagnoser
 def explore(
-    locust_arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- LOCUST_ARGS]")
-    ] = None,
-    locustfile: Annotated[
-        Path | None, typer.Option("-f", "--locustfile", help="By default, locustfile.py.")
-    ] = None,
-    host: Annotated[str | None, typer.Option(help="The stack's URL.")] = None,
-    users: Annotated[
-        int | None, typer.Option(min=1, help=f"Locust's users. By default, {DEFAULT_USERS}.")
-    ] = None,
+    locust_arguments: LocustArguments = None,
+    locustfile: Locustfile = None,
+    host: Host = None,
+    users: Users = None,
     seconds: Annotated[
         int | None, typer.Option(min=1, help="Keep the workload going for at least so long.")
     ] = None,
@@ -39,7 +43,7 @@ def explore(
     workers: Annotated[
         int | None, typer.Option(min=1, max=100, help="Share the users among this many processes.")
     ] = None,
-    locust: Annotated[str | None, typer.Option(help="Use this Locust, not ours.")] = None,
+    locust: Locust = None,
     command: Annotated[
         str | None, typer.Option(help="A shell command as the workload. It is run many times.")
     ] = None,
@@ -75,7 +79,7 @@ def explore(
         users, workers = users or DEFAULT_USERS, workers or 1
         check_load_flags(host, users, seconds, requests, workers)
         workload = Workload.model_construct(
-            locustfile=locustfile or Path("locustfile.py"),
+            locustfile=locustfile or DEFAULT_LOCUSTFILE,
             host=host,
             users=math.ceil(users / workers),
             replicas=workers,

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from mcp import types
@@ -77,8 +76,3 @@ class Window(Input):
         None, description="An RFC 3339 time. To see only what follows a fix, take it from `status`."
     )
     end: str | None = Field(None, description="An RFC 3339 time. By default, now.")
-
-
-def clock_of(diagnoser: Client) -> datetime:
-    """Windows go by the stack's clock, which need not agree with the agent's."""
-    return datetime.fromisoformat(diagnoser.get("/readyz")["time"])

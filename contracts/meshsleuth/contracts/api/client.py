@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, overload
 from urllib.parse import urlsplit
 
@@ -68,6 +69,10 @@ class Client:
     def delete[Answer](self, path: str, model: type[Answer]) -> Answer: ...
     def delete(self, path: str, model: object = None) -> Any:
         return self._as_model(self._request("DELETE", path), model)
+
+    def now(self) -> datetime:
+        """Windows go by the stack's clock, which need not agree with this machine's."""
+        return datetime.fromisoformat(self.get("/readyz")["time"])
 
     def require_parameters(self, path: str, /, **query: object) -> None:
         """Refuse a diagnoser that does not know them, before long work that would need them."""

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from meshsleuth.common.wording import some_of
+
 type Verdict = Literal["regressed", "same", "no_data"]
 type Kind = Literal["failures", "more_calls", "new_call", "slow", "changed_response", "aging"]
 """In the order of one operation's changes, so that a loop comes before the time that it costs."""
@@ -43,10 +45,9 @@ class Comparison(BaseModel):
         good = " and ".join(self.good)
         new = [change for change in self.changes if change.regression and not change.accepted]
         if new:
-            first, *others = dict.fromkeys(f"{c.service} {c.operation or ''}".strip() for c in new)
-            more = f" and {len(others):,} more" if others else ""
+            names = dict.fromkeys(f"{c.service} {c.operation or ''}".strip() for c in new)
             self.verdict = "regressed"
-            self.summary = f"{self.candidate} is worse than {good} in {first}{more}."
+            self.summary = f"{self.candidate} is worse than {good} in {some_of([*names], 1)}."
         elif self.too_little:
             self.verdict = "no_data"
             self.summary = f"These runs cannot tell whether {self.candidate} regressed. "

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from meshsleuth.campaigns.explore.analysis.call_trees import Name
-from meshsleuth.campaigns.explore.results import CircuitBreaker
+from meshsleuth.contracts.api.exploration import CircuitBreaker
 
 _SKIPS_OF_A_BREAKER = 3
 """In a row. Fewer may be a wrong link, or a connection that another trial has reset."""

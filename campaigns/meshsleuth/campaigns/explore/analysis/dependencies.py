@@ -9,7 +9,7 @@ from meshsleuth.campaigns.explore.analysis.call_trees import Name
 from meshsleuth.campaigns.explore.analysis.knowledge import Knowledge
 from meshsleuth.campaigns.explore.analysis.observations import Observation
 from meshsleuth.campaigns.explore.analysis.trials import MAX_TRANSACTIONS, Trial
-from meshsleuth.campaigns.explore.results import (
+from meshsleuth.contracts.api.exploration import (
     Dependency,
     FindingDetail,
     FindingKind,

@@ -10,7 +10,7 @@ from meshsleuth.campaigns.explore.analysis.observations import Subject, hits_in,
 from meshsleuth.campaigns.explore.analysis.responses import is_refusal
 from meshsleuth.campaigns.explore.analysis.trials import REPEATS, Trial, kinds_for
 from meshsleuth.campaigns.explore.analysis.writes import is_connecting
-from meshsleuth.campaigns.explore.results import TrialKind
+from meshsleuth.contracts.api.exploration import TrialKind
 from meshsleuth.contracts.naming.spelling import NOT_FOUND_OPERATION, OTHER_OPERATION, fills_in
 from meshsleuth.contracts.protocols.base import is_work
 

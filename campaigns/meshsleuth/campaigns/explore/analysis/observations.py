@@ -8,7 +8,7 @@ from meshsleuth.campaigns.explore.analysis import retries, writes
 from meshsleuth.campaigns.explore.analysis.call_sites import CallSites, Occurrence, Place
 from meshsleuth.campaigns.explore.analysis.call_trees import CallTree, Node
 from meshsleuth.campaigns.explore.analysis.responses import is_refusal
-from meshsleuth.campaigns.explore.results import FindingKind, TrialKind
+from meshsleuth.contracts.api.exploration import FindingKind, TrialKind
 
 _SAME_MOMENT_S = 0.25
 """A caller that gives up within this of the user's leaving has only passed that on."""

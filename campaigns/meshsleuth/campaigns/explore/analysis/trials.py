@@ -13,7 +13,7 @@ from meshsleuth.campaigns.explore.analysis.breakers import Edge
 from meshsleuth.campaigns.explore.analysis.call_sites import CallSite, CallSites, Place
 from meshsleuth.campaigns.explore.analysis.call_trees import CallTree, Name
 from meshsleuth.campaigns.explore.analysis.observations import Observation
-from meshsleuth.campaigns.explore.results import TrialKind
+from meshsleuth.contracts.api.exploration import TrialKind
 from meshsleuth.contracts.protocols.base import errors_of
 from meshsleuth.contracts.protocols.registry import PROTOCOLS
 

@@ -16,13 +16,13 @@ from meshsleuth.campaigns.explore.execution.settings import Settings
 from meshsleuth.campaigns.explore.execution.trial_loop import OutOfTimeError, TrialLoop
 from meshsleuth.campaigns.explore.execution.unreached import not_reached
 from meshsleuth.campaigns.explore.execution.workload import RepeatedWorkload
-from meshsleuth.campaigns.explore.results import Exploration, State
 from meshsleuth.campaigns.plans.secrets import Secrets
 from meshsleuth.campaigns.stacks import Health, clock_offset_s
 from meshsleuth.campaigns.storage import archive
 from meshsleuth.campaigns.undo.journal import Journal, journal_path
 from meshsleuth.campaigns.workloads import check_workload
 from meshsleuth.common.errors import UserError
+from meshsleuth.contracts.api.exploration import Exploration, State
 from meshsleuth.injectors.base import Stack
 
 WARNING = (

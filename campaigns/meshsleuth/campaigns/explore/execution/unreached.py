@@ -3,8 +3,8 @@
 import math
 
 from meshsleuth.campaigns.execution.workload_stats import window_between
-from meshsleuth.campaigns.explore.results import Unreached
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.exploration import Unreached
 from meshsleuth.contracts.api.services import Services
 from meshsleuth.contracts.naming.spelling import NOT_FOUND_OPERATION, OTHER_OPERATION, fills_in
 

@@ -20,13 +20,13 @@ from anyio.streams.text import TextReceiveStream
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from meshsleuth.campaigns.explore.results import Dependency, Exploration
 from meshsleuth.cli.application import BAD_INPUT
 from meshsleuth.cli.mcp.answer import Answer, fields_of, first, visible
 from meshsleuth.cli.mcp.tool import Progress, Tool
 from meshsleuth.common.errors import FieldError, UserError
 from meshsleuth.common.web.models import Input
 from meshsleuth.common.wording import counted, some_of
+from meshsleuth.contracts.api.exploration import Dependency, Exploration
 from meshsleuth.injectors.supervised_process import tethered
 from meshsleuth.platforms.location import Location
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from pydantic import AwareDatetime, Field, model_validator
 
 from meshsleuth.cli.mcp.answer import Answer, figure, first
-from meshsleuth.cli.mcp.tool import api_tool, clock_of
+from meshsleuth.cli.mcp.tool import api_tool
 from meshsleuth.common.durations import parse_duration
 from meshsleuth.common.errors import FieldError
 from meshsleuth.common.web.models import Input, Page
@@ -76,7 +76,7 @@ def _rows(given: Arguments, diagnoser: Client) -> list[BlastRow]:
         query = given.model_dump(mode="json", exclude={"fault"})
         one = diagnoser.get("/api/v1/impact", MetricImpact, **query)
         return [BlastRow(**vars(one), service=given.service, metric=given.metric)]
-    if not timedelta(0) < (age := clock_of(diagnoser) - at) < timedelta(seconds=2 * _LONGEST_S):
+    if not timedelta(0) < (age := diagnoser.now() - at) < timedelta(seconds=2 * _LONGEST_S):
         raise FieldError("at", "should lie in the last 6 hours. Check its time zone.")
     times = {
         "baseline_start": at - _length("before", given.before),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from meshsleuth.cli.mcp.answer import Answer, fields_of, first, moment
-from meshsleuth.cli.mcp.tool import NO_TRAFFIC, api_tool, clock_of
+from meshsleuth.cli.mcp.tool import NO_TRAFFIC, api_tool
 from meshsleuth.cli.mcp.tools.faults import fault_line
 from meshsleuth.common.web.models import Input, Page
 from meshsleuth.common.wording import counted
@@ -64,7 +64,7 @@ def _ask(_: Arguments, diagnoser: Client) -> Answer:
 
 def _mark(diagnoser: Client) -> str:
     """Wait for the next whole second. Counts go by the second, so only that start splits them."""
-    now = clock_of(diagnoser)
+    now = diagnoser.now()
     mark = now.replace(microsecond=0) + timedelta(seconds=1)
     time.sleep((mark - now).total_seconds())
     return moment(mark)
