@@ -101,6 +101,12 @@ def start_by_the_second(seconds: Sequence[Slice], counts: Counts, rough_s: float
     return min([first_s, *across])
 
 
+def end_by_the_second(seconds: Sequence[Slice], counts: Counts, rough_s: float) -> float:
+    """The same for an end, which is a start with time running backwards."""
+    mirrored = [Slice(-one.end_s, -one.start_s, one.tally) for one in reversed(seconds)]
+    return -start_by_the_second(mirrored, counts, -rough_s)
+
+
 def latest_spell(slices: Sequence[Slice], seconds: Callable[[Tally], float]) -> Episode | None:
     """For a state that is sampled once a second: the last stretch with three seconds of it."""
     hits = [(part, count) for part in slices if (count := seconds(part.tally))]

@@ -14,7 +14,12 @@ from meshsleuth.diagnoser.counts.tallies import Slice, Tally, profile_of
 from meshsleuth.diagnoser.ranking.answer.report import Diagnosis
 from meshsleuth.diagnoser.ranking.answer.status import BlindSpots
 from meshsleuth.diagnoser.ranking.detectors.backlogs import has_a_grown_queue
-from meshsleuth.diagnoser.ranking.episodes import episodes_in, start_by_the_second
+from meshsleuth.diagnoser.ranking.episodes import (
+    Counts,
+    end_by_the_second,
+    episodes_in,
+    start_by_the_second,
+)
 from meshsleuth.diagnoser.ranking.evidence import Evidence, Question
 from meshsleuth.diagnoser.ranking.finding import Finding
 from meshsleuth.diagnoser.ranking.sampling import evenly, some_of_each
@@ -51,6 +56,7 @@ async def diagnose_window(
         earlier = (await read_window(redis, start_s - _LOOK_BACK_S, start_s, now_s)).slices
     for suspect in culprits:
         suspect.since_s = await _exact_start(redis, suspect.finding, window, earlier, now_s)
+        suspect.until_s = await _exact_end(redis, suspect.finding, window, now_s)
     in_passes = [one.finding for one in diagnosis.suspects if one.finding.shows_in_passes]
     passed = await _passes(redis, window, in_passes[:_SUSPECTS_WITH_PASSES])
     blind_spots = await _blind_spots(redis, window, fleet, evidence.stalls, pending)
@@ -137,12 +143,27 @@ async def _exact_start(
         if own and start_s - own[-1].end_s < _SAME_INCIDENT_S:
             slices = [*earlier, *slices]
             start_s = start_in(slices)
-    # A bucket in whose last seconds it began is mostly calm, and so is not part of the episode.
-    around = [p for p in slices if start_s in (p.start_s, p.end_s) and counts(p.tally)[0] > 0]
+    seconds = await _seconds_around(redis, start_s, slices, counts, now_s)
+    return start_by_the_second(seconds, counts, start_s)
+
+
+async def _exact_end(redis: Redis, finding: Finding, window: Window, now_s: float) -> float | None:
+    if not (finding.episode and finding.episode.has_ended and finding.counts):
+        return None
+    end_s, counts = finding.episode.end_s, finding.counts
+    seconds = await _seconds_around(redis, end_s, window.slices, counts, now_s)
+    return end_by_the_second(seconds, counts, end_s)
+
+
+async def _seconds_around(
+    redis: Redis, edge_s: float, slices: Sequence[Slice], counts: Counts, now_s: float
+) -> Sequence[Slice]:
+    """A wide bucket that an episode only reaches into is mostly calm, and so is no part of it."""
+    around = [p for p in slices if edge_s in (p.start_s, p.end_s) and counts(p.tally)[0] > 0]
     if all(part.end_s - part.start_s <= 1 for part in around):
-        return start_s
+        return []
     fine = await read_window(redis, around[0].start_s, around[-1].end_s, now_s, by_the_second=True)
-    return start_by_the_second(fine.slices, counts, start_s)
+    return fine.slices
 
 
 async def _blind_spots(

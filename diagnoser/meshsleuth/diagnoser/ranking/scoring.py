@@ -35,7 +35,8 @@ class Suspect:
     score: float
     instance: str | None = None
     since_s: float | None = None
-    """Its start, if that is known better than from the window's slices."""
+    until_s: float | None = None
+    """Its start and its end, if they are known better than from the window's slices."""
 
 
 def rank_suspects(evidence: Evidence) -> tuple[list[Suspect], Finding | None]:

@@ -97,7 +97,9 @@ def _top_suspect(suspects: Sequence[Suspect], failed: int, judged: int) -> str:
         f"{who}: {top.headline}. {counts}".rstrip() if top.headline else f"{who}: {counts}"
     ]
     if top.episode and top.episode.has_ended:
-        sentences.append(f"That ended at {time_of_day(top.episode.end_s)} UTC.")
+        sentences.append(
+            f"That ended at {time_of_day(suspects[0].until_s or top.episode.end_s)} UTC."
+        )
     if top.doubt:
         sentences.append(f"This is unsure, because {top.doubt.reason}.")
     return " ".join(sentences)
