@@ -40,6 +40,7 @@ def incident(tmp_path_factory):
     [
         (60, 60, 1),
         (300, 300, 2),
+        (301, 301, 2),
         (900, 900, 10),
         (86400, 86400, 600),
         pytest.param(3600, 60, 10, id="the-seconds-are-no-longer-kept"),
@@ -50,7 +51,7 @@ def incident(tmp_path_factory):
 def test_the_step_suits_the_window_and_what_is_kept(ago_s, length_s, step_s):
     starts = step_starts(NOW_S - ago_s, NOW_S - ago_s + length_s, NOW_S)
     assert starts.step == step_s
-    assert 0 < len(starts) <= 151
+    assert 0 < len(starts) <= 161
 
 
 def test_each_step_has_its_transactions_and_their_latency(incident):

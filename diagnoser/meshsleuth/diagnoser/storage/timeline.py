@@ -22,7 +22,8 @@ from meshsleuth.diagnoser.storage.windows import (
 )
 
 _STEPS_S = (1, 2, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 7200)
-_MOST_STEPS = 150
+_MOST_STEPS = 160
+"""Enough for 5 minutes in steps of 2 s, also once a ranking has widened them."""
 _STEPS_IN_A_CHUNK = 15
 _REUSED_FOR_S = 60
 

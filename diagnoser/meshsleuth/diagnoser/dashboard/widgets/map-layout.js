@@ -8,7 +8,7 @@ const MOST_LABELS = 24;
 let latest = {};
 
 /** Through the edge's own label, for which dagre has left room. */
-function labelledRoute({ points: [first, ...rest], x, y }) {
+function downwardRoute({ points: [first, ...rest], x, y }) {
   const bends = rest.slice(0, -1).map((point, index) => {
     const next = rest[index + 1];
     const end = index === rest.length - 2 ? next : { x: (point.x + next.x) / 2, y: (point.y + next.y) / 2 };
@@ -18,15 +18,16 @@ function labelledRoute({ points: [first, ...rest], x, y }) {
 }
 
 /** From side to side, bending only between the columns, so that it passes behind no box. */
-function crowdedRoute({ points }, from, to) {
+function sidewaysRoute({ points, x, y }, from, to) {
   const way = Math.sign(to.x - from.x);
   const [start, end] = [{ x: from.x + (way * from.width) / 2, y: from.y }, { x: to.x - (way * to.width) / 2, y: to.y }];
-  // Every second point lies in a column that the edge skips.
-  const skipped = points.slice(1, -1).filter((_, index) => index % 2);
-  const stops = [start, ...skipped.flatMap(({ x, y }) => [-way, way].map((side) => ({ x: x + (side * BOX.width) / 2, y }))), end];
+  const label = x === undefined ? null : { x, y };
+  // The points lie in turn between two columns, where the labels are, and in a column that is skipped.
+  const across = ({ x, y }) => [-way, way].map((side) => ({ x: x + (side * BOX.width) / 2, y }));
+  const stops = [start, ...points.slice(1, -1).flatMap((point, index) => (index % 2 ? across(point) : label ? [point] : [])), end];
   const bends = stops.slice(1).map(({ x, y }, index) => `C${(x + stops[index].x) / 2},${stops[index].y} ${(x + stops[index].x) / 2},${y} ${x},${y}`);
   const beside = ({ x, y }, side) => ({ x: x + (side * LABEL.width) / 2, y });
-  return { d: `M${start.x},${start.y}${bends.join("")}`, nearCaller: beside(start, way), nearCallee: beside(end, -way) };
+  return { d: `M${start.x},${start.y}${bends.join("")}`, nearCaller: label ?? beside(start, way), nearCallee: label ?? beside(end, -way) };
 }
 
 function arrange(names, edges, rankdir) {
@@ -41,7 +42,7 @@ function arrange(names, edges, rankdir) {
   dagre.layout(graph);
   const { width, height } = graph.graph();
   const places = names.map((_, index) => graph.node(index));
-  const routes = ends.map(([from, to]) => (hasLabels ? labelledRoute : crowdedRoute)(graph.edge(from, to), places[from], places[to]));
+  const routes = ends.map(([from, to]) => (rankdir === "TB" ? downwardRoute : sidewaysRoute)(graph.edge(from, to), places[from], places[to]));
   return { width, height, hasLabels, isWide: rankdir === "LR", places, routes };
 }
 
