@@ -319,3 +319,35 @@ def test_load_says_that_undelivered_verdicts_leave_transactions_passed(tmp_path)
     said = " ".join(run_cli("load", *flags, cwd=tmp_path).stdout.split())
     assert "3 verdicts could not be delivered" in said
     assert "says what is to blame" not in said
+
+
+BUSY = """
+import time
+from locust import FastHttpUser, between, task
+
+class Shopper(FastHttpUser):
+    wait_time = between(0.01, 0.05)
+
+    @task
+    def browse(self):
+        self.client.get("/busy")
+        busy_until = time.process_time() + 0.003
+        while time.process_time() < busy_until:
+            pass
+"""
+
+
+def test_the_end_of_a_busy_load_cuts_no_request_off(mesh):
+    arrived = []
+
+    async def note(request):
+        arrived.append(request.path)
+        return web.Response()
+
+    (mesh.folder / "locustfile.py").write_text(BUSY)
+    with App() as app:
+        app.routes["/busy"] = note
+        flags = f"--host=http://127.0.0.1:{app.port}", "--users=30", "--seconds=2", "--json"
+        done = mesh.cli("load", *flags, cwd=mesh.folder)
+
+    assert json.loads(done.stdout)["requests"] == len(arrived) > 0

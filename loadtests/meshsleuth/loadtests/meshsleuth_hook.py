@@ -133,6 +133,10 @@ def with_trace_id(session_class: Any) -> None:
     def request(session: Any, *args: Any, **kwargs: Any) -> Any:
         if REQUEST_LIMIT:
             enforce_request_limit()
+        if counts["test_stopping"]:
+            # Locust kills a user that is between tasks, and the user may wake before that lands.
+            # Its request would then be cut off, and look like one that got no answer.
+            gevent.sleep(0)
         kwargs.update({names[place]: value for place, value in enumerate(args)})
         headers = dict(kwargs.get("headers") or {})
         client = getattr(session, "client", None)
@@ -372,6 +376,7 @@ def on_init(environment: Any, **_: Any) -> None:
             write_progress()
 
     events.quit.add_listener(on_quit)
+    events.test_stopping.add_listener(lambda **_: counts.update(test_stopping=1))
 
 
 with_trace_id(HttpSession)
