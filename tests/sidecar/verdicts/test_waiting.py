@@ -176,6 +176,19 @@ def test_a_user_who_leaves_sooner_than_the_usual_answer_is_no_failure():
     assert shop.verdicts()[3:] == [None, "no_response"]
 
 
+@pytest.mark.parametrize(("after_s", "phase"), [(0.001, None), (0.2, "no_response")])
+def test_a_server_that_hangs_up_right_after_its_user_has_not_failed(after_s, phase):
+    shop = Shop()
+    shop.answers(3, 0.3)
+    user = User(shop)
+
+    for connection in (user.context.client, user.context.server):
+        list(user.layer.handle_event(events.ConnectionClosed(connection)))
+        shop.now += after_s
+
+    assert shop.verdicts()[3:] == [phase]
+
+
 def test_the_first_users_to_leave_are_judged_again_once_the_usual_time_is_known():
     shop = Shop()
     shop.loses(1, 0.12)

@@ -16,6 +16,7 @@ mitmproxy's events, and leave every other packet to `from_client` and `from_serv
 """
 
 import asyncio
+import math
 import re
 from collections import deque
 from collections.abc import Awaitable, Mapping
@@ -94,6 +95,7 @@ class Http1Layer(DuplexLayer):
         self._pending: deque[_Exchange] = deque()
         self._uploading: _Exchange | None = None
         self._requests: _State = "reading"
+        self._client_closed_at = -math.inf
         self._responses: _State = "reading"
         self._head_grew_at: float | None = None
         """When an unfinished request head last grew. While this is set, so is an alarm."""
@@ -435,7 +437,7 @@ class Http1Layer(DuplexLayer):
             yield SendData(self.server, held)
         self._requests = "closed"
         self._forget_cancelled_upload()
-        now = self.monitor.clock()
+        now = self._client_closed_at = self.monitor.clock()
         for exchange in self._pending:
             # After the server's own close, a request that crossed it can get no response.
             if self._responses == "closed":
@@ -460,12 +462,14 @@ class Http1Layer(DuplexLayer):
         if self._pending and (rewriter := self._pending[0].rewriter):
             yield from self._relay_rewritten(self._pending[0], rewriter.server_closed())
         self._note_server_closed()
+        # nginx and others take any close for a client that has left, and hang up too.
+        follows_client = self.monitor.clock() - self._client_closed_at <= HALF_CLOSE_S
         while self._pending:
             exchange = self._pending.popleft()
             if type(exchange.response) is Body:
                 if probe := self._finish(exchange):
                     yield Wait(self.server, partial(_briefly, probe))
-            elif exchange.response and self._requests == "closed":
+            elif follows_client or (exchange.response and self._requests == "closed"):
                 self.monitor.caller_left(exchange.call)
             elif exchange.response:
                 self.monitor.unanswered(exchange.call, CUT_SHORT)
