@@ -1,10 +1,13 @@
 """The first entry names the cause: with its error, its field or its count, and since when."""
 
+from collections import Counter
+
 import pytest
 
 from meshsleuth.contracts.records import NEW_TARGET, ORPHAN
 from meshsleuth.diagnoser.ranking.evidence import Question
-from tests.diagnoser.records import START_S, culprits, diagnosed, tree
+from meshsleuth.diagnoser.trace_files.diagnosis import Traces, diagnose_traces
+from tests.diagnoser.records import START_S, assembled, culprits, diagnosed, tree
 
 BAD = {"phase": "exception", "status": 500, "reason": "status 500"}
 PRICE = ("$ object", "$.cents number", "$.currency string")
@@ -381,3 +384,48 @@ def test_a_caller_that_trips_over_a_convicted_callees_answers_is_no_second_culpr
     runs = [run(4, phase="content"), run(**BAD)] * 5
 
     assert culprits(ranked(runs, [run()] * 50)) == ["rates"]
+
+
+def test_the_examples_of_an_n_plus_one_are_not_those_of_what_it_slowed():
+    def other(own_ms):
+        return tree("web", operation="GET /other", own_ms=own_ms)
+
+    trees = [listing(0), other(1)] * 100 + [listing(50, own_ms=40), other(60), other(60)] * 30
+    transactions = assembled(trees)
+
+    (entry,) = diagnose_traces(Traces(transactions, Counter()), None, Question()).ranking
+
+    assert (entry.symptom, len(entry.examples)) == ("more_calls", 3)
+    assert {len(one.calls) for one in transactions if one.trace in entry.examples} == {52}
+
+
+def test_the_summary_does_not_put_other_failures_down_to_the_top_suspect():
+    def page(failing):
+        calls = (tree(name, **(BAD if name == failing else {})) for name in ("ads", "db"))
+        return tree("web", *calls, **BAD)
+
+    summary = ranked([page("db"), page("db"), page("ads")] * 20).summary
+
+    assert "db GET /: 60 of 60 transactions failed, and it explains 40 of them." in summary
+
+
+def test_a_later_blip_does_not_lend_its_time_to_an_earlier_slowdown():
+    def pages(count, own_ms=2):
+        return [tree("web", own_ms=own_ms)] * count
+
+    blip = [*pages(1, 60), *pages(1)] * 5
+    (entry,) = ranked(pages(300) + pages(100, 300) + pages(300) + blip + pages(20)).ranking
+
+    assert entry.since.timestamp() == pytest.approx(START_S + 30, abs=1)
+    assert entry.until.timestamp() == pytest.approx(START_S + 40, abs=1)
+
+
+@pytest.mark.parametrize(("calm", "has_recovered"), [(100, True), (0, False)])
+def test_the_summary_says_when_every_culprit_has_recovered(calm, has_recovered):
+    def pages(count, failing=None):
+        calls = (tree(name, **(BAD if name == failing else {})) for name in ("ads", "db"))
+        return [tree("web", *calls, **(BAD if failing else {}))] * count
+
+    summary = ranked(pages(900, "db") + pages(100) + pages(10, "ads") + pages(calm)).summary
+
+    assert ("The other suspects have recovered too." in summary) is has_recovered

@@ -168,6 +168,7 @@ def _absorb(leader: Finding, other: Finding) -> None:
     leader.is_unanswered |= other.is_unanswered
     leader.facts += other.facts
     leader.shows_in_passes |= other.shows_in_passes
+    leader.shown_by_itself = leader.shown_by_itself or leader.shown_by
     leader.shown_by = _AnyOf(leader.shown_by, other.shown_by)
     if other.role == "culprit":
         names = (other.component[1], *other.operations)

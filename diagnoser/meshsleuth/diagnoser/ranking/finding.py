@@ -61,6 +61,8 @@ class Finding:
     """Errors, statements and events are added later, from the calls that show it."""
     shown_by: Callable[[Assembled], Sequence[Call]] = lambda _: ()
     """The calls of a transaction that show it. `calls_that` finds those behind a histogram."""
+    shown_by_itself: Callable[[Assembled], Sequence[Call]] | None = None
+    """What `shown_by` was before the finding took over others."""
     shows_in_passes: bool = False
     """Its examples are to be looked for among passed transactions too."""
     episode: Episode | None = None

@@ -10,7 +10,13 @@ from meshsleuth.diagnoser.baselines.slowdowns import Slowdown, is_warm_up, slow_
 from meshsleuth.diagnoser.baselines.workloads import is_explained_by_workload, slow_statements
 from meshsleuth.diagnoser.counts.histograms import GAP, OWN, TIMES, WORKLOAD, Series, calls_that
 from meshsleuth.diagnoser.counts.tallies import Operation
-from meshsleuth.diagnoser.ranking.episodes import Counts, Episode, latest_episode, share_of
+from meshsleuth.diagnoser.ranking.episodes import (
+    Counts,
+    Episode,
+    episodes_in,
+    latest_episode,
+    share_of,
+)
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import HINT_RATIO
 from meshsleuth.diagnoser.ranking.wording import in_ms, time_of_day
@@ -146,10 +152,24 @@ def _clearest(series: Series, evidence: Evidence) -> SlowSeries | None:
     return SlowSeries(series, whole) if whole and whole.log_likelihood_ratio >= HINT_RATIO else None
 
 
+def _with_episode(sign: SlowSeries, evidence: Evidence) -> SlowSeries:
+    """The figures and the times must be those of one stretch, if it was slow more than once."""
+    slices, usual_share = evidence.slices, sign.slowdown.usual_share
+    episode = latest_episode(slices, sign.counts, usual_share)
+    if not (episode and sign.stretch_s and episode.start_s >= sign.stretch_s[1]):
+        return replace(sign, episode=episode)
+    later = slowdown(evidence.during(sign.series, episode), evidence.baseline[sign.series])
+    if later and later.alarming:
+        stretch_s = episode.start_s, episode.end_s
+        return replace(sign, slowdown=later, stretch_s=stretch_s, episode=episode)
+    end_s = sign.stretch_s[1]
+    earlier = [one for one in episodes_in(slices, sign.counts, usual_share) if one.start_s < end_s]
+    return replace(sign, episode=earlier[-1] if earlier else episode)
+
+
 def _judged(sign: SlowSeries, evidence: Evidence) -> SlowSeries | None:
-    series, found = sign.series, sign.slowdown
-    episode = latest_episode(evidence.slices, sign.counts, found.usual_share)
-    sign = replace(sign, episode=episode)
+    sign = _with_episode(sign, evidence)
+    series, found, episode = sign.series, sign.slowdown, sign.episode
     if episode and evidence.history:
         usual_then = evidence.usual_when_it_began(series, episode)
         since = slowdown(evidence.during(series, episode), usual_then)

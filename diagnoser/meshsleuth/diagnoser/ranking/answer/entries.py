@@ -50,6 +50,9 @@ def _entries(
     finding, is_origin = suspect.finding, evidence.question.method == "origin"
     showing = ((one, calls) for one in sample if (calls := finding.shown_by(one)))
     shown = list(islice(showing, _EXAMINED if is_full else _EXAMPLES))
+    # An example of one of its effects would not show what the entry says.
+    own = filter(finding.shown_by_itself, sample) if finding.shown_by_itself else ()
+    examples = list(islice(own, _EXAMPLES)) or [one for one, _ in shown[:_EXAMPLES]]
     group = others_in(finding.group, finding.component)
     common = Entry(
         rank=0,
@@ -60,7 +63,7 @@ def _entries(
         failed=0,
         passed=0,
         why=finding.why + _group_sentence(group),
-        examples=[transaction.trace for transaction, _ in shown[:_EXAMPLES]],
+        examples=[transaction.trace for transaction in examples],
         role=finding.role if is_origin else None,
         symptom=finding.symptom if is_origin else None,
         explains=finding.explains if is_origin else None,

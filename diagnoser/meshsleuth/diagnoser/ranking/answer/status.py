@@ -16,6 +16,7 @@ MAX_LAG_S = 10.0
 """Well above the 6 s for which a partition has no owner when a diagnoser dies."""
 MAX_LOST_SHARE = 0.1
 """A guess at how much can be missing before a failure could hide in it."""
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -93,16 +94,26 @@ def _top_suspect(suspects: Sequence[Suspect], failed: int, judged: int) -> str:
     counts = f"{failed:,} of {judged:,} transactions failed."
     if top.headline and not failed:
         counts = f"All {judged:,} finished transactions passed." if judged else ""
+    elif top.headline and not top.explains:
+        counts = f"Apart from that, {counts}"
+    elif tied == 1 and 0 < top.explains < _NEARLY_ALL * failed:
+        counts = f"{counts[:-1]}, and it explains {top.explains:,} of them."
     sentences = [
         f"{who}: {top.headline}. {counts}".rstrip() if top.headline else f"{who}: {counts}"
     ]
-    if top.episode and top.episode.has_ended:
+    if top.episode and _has_ended(top):
         sentences.append(
             f"That ended at {time_of_day(suspects[0].until_s or top.episode.end_s)} UTC."
         )
+        if len(suspects) > 1 and all(_has_ended(one.finding) for one in suspects):
+            sentences.append("The other suspects have recovered too.")
     if top.doubt:
         sentences.append(f"This is unsure, because {top.doubt.reason}.")
     return " ".join(sentences)
+
+
+def _has_ended(finding: Finding) -> bool:
+    return bool(finding.episode and finding.episode.has_ended)
 
 
 def _own_troubles(tally: Tally, blind_spots: BlindSpots) -> list[str]:
