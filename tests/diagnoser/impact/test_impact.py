@@ -209,3 +209,9 @@ def test_the_command_reads_a_csv_and_plots_it(tmp_path):
     )
     assert json.loads(done.stdout)["relative_effect"] == pytest.approx(-0.3, abs=0.01)
     assert "impact: <y> fell by 30" in "".join(ET.parse(tmp_path / "a.svg").getroot().itertext())
+
+
+def test_what_is_never_negative_is_not_predicted_to_be():
+    falling = np.maximum(0.1, 40 - 0.33 * TIMES + noise())
+    impact = impact_of(np.where(AFTER, 500, falling))
+    assert (impact.verdict, impact.predicted >= 0) == ("impact", True)

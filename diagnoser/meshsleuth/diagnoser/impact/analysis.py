@@ -108,13 +108,15 @@ def _after_varying(
     else:
         forecast = ModelForecast(calm_past, calm_future, controls)
 
+    floor = 0 if np.nanmin(past) >= 0 and np.nanmin(future) >= 0 else -math.inf
+
     def judge(values: Array, chosen: np.ndarray, tries: float = 1) -> Impact:
         prediction = forecast.predict(chosen)
         least = _SMALLEST_DEVIATION * abs(prediction.mean)
         prediction = prediction.widened(
             widening, _excess_variance(calm_past, values[chosen]), least
         )
-        return _judge(float(values[chosen].mean()), prediction, tries)
+        return _judge(float(values[chosen].mean()), prediction, tries, floor)
 
     impact = judge(calm_future, np.isfinite(future))
     if impact.verdict == "no_impact" and (burst := _burst(past, future)):
@@ -166,11 +168,14 @@ def _burst(past: Array, future: Array) -> tuple[int, int] | None:
     return max(bursts, key=lambda burst: burst[1] - burst[0], default=None)
 
 
-def _judge(observed: float, prediction: Prediction, tries: float = 1) -> Impact:
+def _judge(
+    observed: float, prediction: Prediction, tries: float = 1, floor: float = -math.inf
+) -> Impact:
     """The p-value and the interval come from one distribution, so they always agree."""
     p_value = min(1.0, 2 * tries * min(prediction.below(observed), prediction.above(observed)))
     low, high = (prediction.quantile(q) for q in (ALPHA / 2 / tries, 1 - ALPHA / 2 / tries))
-    predicted = prediction.mean
+    # A falling trend, carried on, would predict a latency below zero.
+    low, predicted, high = (max(floor, value) for value in (low, prediction.mean, high))
     relative, relative_interval = None, None
     if low * high > 0 and predicted:
         ends = sorted((observed - bound) / abs(bound) for bound in (low, high))
