@@ -10,7 +10,6 @@ from unittest import mock
 import pytest
 
 from meshsleuth.cli import application
-from meshsleuth.cli.commands import servers
 from meshsleuth.cli.commands.doctor import print_findings
 from meshsleuth.cli.output import terminal
 from meshsleuth.cli.output.errors import print_errors
@@ -18,6 +17,7 @@ from meshsleuth.cli.output.ranking import live_ranking, render
 from meshsleuth.cli.output.services import print_services
 from meshsleuth.cli.output.transaction import print_transaction
 from meshsleuth.common.errors import UserError
+from meshsleuth.common.own_log import log_to_stderr
 from meshsleuth.contracts.api.errors import Errors
 from meshsleuth.contracts.api.ranking import Quality, Ranking
 from meshsleuth.contracts.api.services import Services
@@ -151,6 +151,15 @@ def test_a_long_ranking_is_folded_and_only_its_command_is_not_broken(shown):
     assert too_wide(lines) == [f"Example: meshsleuth show {ID}{FLAGS}"]
 
 
+def test_a_culprit_is_explained_however_low_it_ranks(shown):
+    entries = [entry(f"service-{n}", 0.1, f"Story {n}.") for n in range(6)]
+    entries[4]["role"] = "culprit"
+
+    lines = shown(print_ranking, ranking_of(*entries))
+
+    assert [line[-2] for line in lines if line.startswith("1. Story")] == ["0", "1", "2", "4"]
+
+
 def test_a_watched_ranking_does_not_cut_its_command_off(shown):
     def watch():
         with live_ranking(FLAGS) as show:
@@ -220,7 +229,7 @@ def end_with(error):
 
 def log_as_a_server():
     with mock.patch("logging.root", logging.RootLogger(logging.INFO)):
-        servers._log_to_stderr()
+        log_to_stderr()
         logging.root.warning("Cannot read %s", ODD)
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _STYLES = {"suspects": "bold red", "healthy": "bold green", "no_data": "bold yellow"}
 
 _EXPLAINED = 3
+"""Further down, only culprits are: each is a bug of its own, however little harm it does."""
 _MOST_ROWS = 10
 _MARGIN = "   "
 
@@ -97,7 +98,8 @@ def render(
 def _explained(entries: list[Entry]) -> list[Entry]:
     """The replicas of one finding share a story, and so do suspects that cannot be told apart."""
     chosen: list[Entry] = []
-    for entry in entries[:_EXPLAINED]:
+    culprits = (entry for entry in entries[_EXPLAINED:_MOST_ROWS] if entry.role == "culprit")
+    for entry in (*entries[:_EXPLAINED], *culprits):
         named = {(one.service, one.operation) for earlier in chosen for one in earlier.group}
         is_repeat = (entry.service, entry.operation) in named and not entry.evidence
         if entry.score and not is_repeat and entry.why not in (one.why for one in chosen):
