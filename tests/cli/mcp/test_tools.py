@@ -57,7 +57,7 @@ def test_a_bug_is_diagnosed_and_its_fix_is_verified(chain, agent):
 
     start = agent.mark()
     send(chain, "/help", "/texts", 5)
-    assert "Not verified" in agent.ask("rank", start=start)
+    assert agent.ask("rank", start=start).startswith("Not verified")
 
     send(chain, "/cart", "/prices", 10)
     verified = agent.ask("rank", start=start)
@@ -72,7 +72,7 @@ def test_a_transaction_is_found_with_no_id_and_its_loop_is_folded(chain, agent):
     fetch(chain.door, "/loop", headers=headers | planned(calls=calls))
     chain.mesh.transaction(trace, calls=13)
 
-    text = agent.ask("transaction", operation="GET /loop", sort="slowest", min_ms=0.1)
+    text = agent.ask("transaction", operation="web GET /loop", sort="slowest", min_ms=0.1)
 
     assert f"id: {trace}" in text
     assert "|   12x quotes GET /items/{id}: " in text

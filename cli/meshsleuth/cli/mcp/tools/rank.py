@@ -19,6 +19,8 @@ _WAIT = "8s"
 _LOOK_BACK = "30m"
 """How long a fix may take, for its suspect to be looked up again."""
 _MOST_FACTS, _MOST_EXAMPLES, _MOST_FAULTS, _MOST_EARLIER = 8, 2, 3, 5
+_LEAST_CALLS = 10
+"""To verify a fix. A bug that hits three calls in ten then shows 97 times in 100."""
 _SAID_ELSEWHERE = {"ingest_lag_s", "blind_spot"}
 
 
@@ -44,7 +46,7 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
         query |= {"exact": True, "wait": _WAIT}
     ranking = diagnoser.get("/api/v1/ranking", Ranking, **query)
     totals = ranking.transactions
-    masked = f", and {totals.masked:,} failed inside but answered well" if totals.masked else ""
+    masked = f", of which {totals.masked:,} answered their user well" if totals.masked else ""
     answer = Answer(
         f"{ranking.status}, {period(ranking.start, ranking.end)}: "
         f"{counted(totals.passed, 'transaction')} passed, {totals.failed:,} failed{masked}.",
@@ -108,13 +110,16 @@ def _check_earlier_suspects(ranking: Ranking, diagnoser: Client, answer: Answer)
         ]
         calls, failed = sum(one.calls for one in since), sum(one.failed_calls for one in since)
         result = f"{counted(calls, 'call')} since, {failed:,} failed" if calls else "no call since"
+        if culprit.symptom != "failures" and calls >= _LEAST_CALLS:
+            result += ", and the symptom has not come back"
         name = name_of(culprit.service, culprit.operation)
         answer.data.append(f"earlier suspect {name} ({culprit.symptom}): {result}")
-        has_untried |= not calls
+        has_untried |= calls < _LEAST_CALLS
     if has_untried:
+        answer.headline = f"Not verified, though {answer.headline}"
         answer.advice.append(
-            "Not verified: an earlier suspect has had no call since `start`. Unless the fix "
-            "removed that call, send the requests that reach it, and ask again."
+            f"An earlier suspect has had fewer than {_LEAST_CALLS} calls since `start`. Unless the "
+            "fix removed that call, send more of the requests that reach it, and ask again."
         )
 
 

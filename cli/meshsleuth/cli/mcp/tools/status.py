@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from meshsleuth.cli.mcp.answer import Answer, fields_of, first, moment
-from meshsleuth.cli.mcp.tool import NO_TRAFFIC, api_tool
+from meshsleuth.cli.mcp.tool import NO_TRAFFIC, Window, api_tool
 from meshsleuth.cli.mcp.tools.faults import fault_line
-from meshsleuth.common.web.models import Input, Page
+from meshsleuth.common.web.models import Page
 from meshsleuth.common.wording import counted
 from meshsleuth.contracts.api.client import Client, UnreachableError
 from meshsleuth.contracts.api.ranking import Ranking
@@ -18,24 +18,27 @@ from meshsleuth.contracts.faults.spec import Fault
 _MOST_SERVICES, _MOST_FAULTS, _MOST_CHANGES, _MOST_NOTES = 40, 5, 5, 4
 
 
-class Arguments(Input):
+class Arguments(Window):
     """Say whether the stack is healthy, what each service and its containers are doing, which
     faults are in force, what was deployed or restarted, and what time it is. Call it right after
     deploying a fix, and pass its time to other tools as `start`.
     """
 
 
-def _ask(_: Arguments, diagnoser: Client) -> Answer:
-    listing = diagnoser.get("/api/v1/services", Services)
-    ranking = diagnoser.get("/api/v1/ranking", Ranking)
+def _ask(given: Arguments, diagnoser: Client) -> Answer:
+    window = given.model_dump()
+    listing = diagnoser.get("/api/v1/services", Services, **window)
+    ranking = diagnoser.get("/api/v1/ranking", Ranking, **window)
     faults = diagnoser.get("/api/v1/faults", Page[Fault]).items
-    marks = diagnoser.get("/api/v1/timeline", Timeline).marks
+    marks = diagnoser.get("/api/v1/timeline", Timeline, **window).marks
     answer = Answer(
         f"{ranking.status}, with {counted(len(listing.items), 'service')} "
         f"and {counted(len(faults), 'fault')} in force. Counts are since {moment(ranking.start)}.",
         [ranking.summary, *first([*map(fault_line, faults)], _MOST_FAULTS, "fault")],
     )
-    changes = [f"{moment(one.at)}: {one.text}" for one in reversed(marks) if one.kind != "fault"]
+    # Each replica of a deploy has a mark, with the same words.
+    latest = {one.text: one.at for one in marks if one.kind != "fault"}
+    changes = sorted((f"{moment(at)}: {text}" for text, at in latest.items()), reverse=True)
     answer.data += first(changes, _MOST_CHANGES, "earlier change")
     notes = {service.name: [*_notes(service)] for service in listing.items}
     services = sorted(listing.items, key=lambda s: (not notes[s.name], -s.failed_calls, -s.calls))

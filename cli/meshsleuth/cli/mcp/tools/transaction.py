@@ -12,6 +12,7 @@ from meshsleuth.common.web.models import Page
 from meshsleuth.common.wording import counted, some_of
 from meshsleuth.contracts.api.call_folding import Row, folded
 from meshsleuth.contracts.api.client import Client
+from meshsleuth.contracts.api.services import Services
 from meshsleuth.contracts.api.transactions import CallView, TransactionView, Verdict
 
 _ROUTE = "/api/v1/transactions"
@@ -56,14 +57,27 @@ def _ask(given: Arguments, diagnoser: Client) -> Answer:
         return diagnoser.get(_ROUTE, Page[TransactionView], limit=limit, **query, **more).items
 
     is_filtered = bool(query.keys() - Window.model_fields.keys())
+    if given.operation:
+        query |= _operation_named(given.operation, diagnoser)
     if not (found := search() if is_filtered else search(verdict="fail") or search()):
-        advice = "Next: leave a filter out. `topology` gives the names of services and operations."
+        advice = (
+            "Next: leave a filter out. `topology` gives the names of services and operations, in "
+            "which a path's ids are written {id}."
+        )
         return Answer(
             "No kept transaction matches.", advice=[advice if is_filtered else NO_TRAFFIC]
         )
     answer = _answer_for(found[0])
     answer.data += [f"also matches: {_in_brief(other)}" for other in found[1:]]
     return answer
+
+
+def _operation_named(name: str, diagnoser: Client) -> dict[str, str]:
+    """`rank` prints an operation after its service, and an agent passes on what it has read."""
+    service, _, operation = name.partition(" ")
+    known = diagnoser.get("/api/v1/services", Services).items
+    is_joined = operation and any(one.name == service for one in known)
+    return {"service": service, "operation": operation} if is_joined else {}
 
 
 def _answer_for(transaction: TransactionView) -> Answer:
