@@ -36,12 +36,12 @@ TRANSACTIONS = 2000
 BLANK = "########"
 SHARED = {"Cache-Control": "max-stale"}
 BACKLOG_BYTES = 12 * 2**20
-EVERY_VIEW = ["overview?window=1m", "faults?state=all"]
+EVERY_VIEW = ["overview?window=5m", "faults?state=all"]
 DASHBOARDS = [
-    *[EVERY_VIEW] * 6,
-    ["overview?window=5m", "faults?state=all"],
-    [*EVERY_VIEW, "matrix?window=1m"],
-    [*EVERY_VIEW, "transactions?window=1m&verdict=fail&limit=20"],
+    *[[*EVERY_VIEW, "timeline?window=5m"]] * 6,
+    ["overview?window=1m", "faults?state=all", "timeline?window=1m"],
+    [*EVERY_VIEW, "matrix?window=5m"],
+    [*EVERY_VIEW, "transactions?window=5m&verdict=fail&limit=20"],
     [*EVERY_VIEW, "runs"],
 ]
 

@@ -16,7 +16,7 @@ def demo_url(browser):
     environment = os.environ | {"MESHSLEUTH_TOKEN": TOKEN}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as demo:
         try:
-            hint = next(line for line in demo.stdout if "meshsleuth open" in line)
+            hint = next(line for line in demo.stdout if "curl" in line)
             yield re.search(r"http://[\d.:]+", hint)[0]
         finally:
             demo.terminate()
