@@ -134,7 +134,7 @@ def test_a_campaign_tells_handled_from_unhandled(shop, tmp_path):
     assert (unhandled["name"], unhandled["verdict"]) == (f"throw [{ORDERS}]", "failed")
     run = unhandled["runs"][0]
     assert (run["diagnosis"]["top"][0], run["recovered"]) == ("shop", True)
-    assert "Correct responses" in run_cli("campaign", "show", campaign["id"]).stdout
+    assert "correct responses" in run_cli("campaign", "show", campaign["id"]).stdout
 
 
 def test_an_exception_in_tomcat_shows_in_its_responses(shop):
