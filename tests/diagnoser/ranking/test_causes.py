@@ -429,3 +429,16 @@ def test_the_summary_says_when_every_culprit_has_recovered(calm, has_recovered):
     summary = ranked(pages(900, "db") + pages(100) + pages(10, "ads") + pages(calm)).summary
 
     assert ("The other suspects have recovered too." in summary) is has_recovered
+
+
+@pytest.mark.parametrize(
+    ("exception", "blamed"), [("DivisionByZero", ["db"]), ("KeyError", ["db", "web"])]
+)
+def test_a_request_whose_failed_query_was_guessed_away_is_no_second_culprit(exception, blamed):
+    def page(raised, **result):
+        below = query(link="inferred", **result)
+        return tree("web", below, exception=raised, frame="orders.py:9 in pay", **BAD)
+
+    linked = page("DivisionByZero", phase="exception", reason="22012 division by zero")
+
+    assert culprits(ranked([*[linked] * 9, page(exception)] * 5)) == blamed

@@ -25,6 +25,8 @@ _AGREEING_FAILURES = 3
 _RARE = 0.05
 """Wrong guesses get into the usual paths too."""
 
+type _Raised = tuple[Operation, str | None, str | None]
+
 
 def by_unlikely_guess(cases: Sequence[SampledFailure], evidence: Evidence) -> Iterator[Attribution]:
     """Give a failed request its own failure back, from a failed call that it never makes."""
@@ -40,6 +42,30 @@ def by_unlikely_guess(cases: Sequence[SampledFailure], evidence: Evidence) -> It
                 f"this request, and {name_of(caller)} does not usually call {callee[0]}."
             )
             yield Attribution(own, [caller], why, "failures")
+
+
+def by_misplaced_call(cases: Sequence[SampledFailure]) -> Iterator[Attribution]:
+    """Give a failure to the callee whose failed call a guess has put under another request.
+
+    The request then seems to have failed by itself, but it raised what that failure always raises.
+    """
+    causes: dict[_Raised, Counter[Operation]] = defaultdict(Counter)
+    alone: dict[_Raised, list[SampledFailure]] = defaultdict(list)
+    for case in cases:
+        parent = case.transaction.calls.get(case.origin.parent or "")
+        if parent and parent.exception and case.origin.shown_link == "inferred":
+            causes[_raised_by(parent)][case.place] += 1
+        if case.origin.exception:
+            alone[_raised_by(case.origin)].append(case)
+    for raised, own in alone.items():
+        for callee, count in causes[raised].most_common(1):
+            if count >= max(_AGREEING_FAILURES, len(own)):
+                why = "They raised the same exception, and a wrong guess put their call elsewhere."
+                yield Attribution(own, [callee], why, "failures")
+
+
+def _raised_by(call: Call) -> _Raised:
+    return operation_of(call), call.exception, call.frame
 
 
 def rests_on_guesses(cases: Sequence[SampledFailure], suspect: Operation) -> bool:

@@ -16,6 +16,7 @@ from meshsleuth.diagnoser.ranking.attribution.changed_fields import by_changed_f
 from meshsleuth.diagnoser.ranking.attribution.common_source import with_common_sources
 from meshsleuth.diagnoser.ranking.attribution.correlated_callees import by_correlated_callee
 from meshsleuth.diagnoser.ranking.attribution.guessed_links import (
+    by_misplaced_call,
     by_unlikely_guess,
     rests_on_guesses,
 )
@@ -51,6 +52,7 @@ def detect(evidence: Evidence) -> list[Finding]:
     cases = left = few_of_each_transaction(all_cases)
     rules: list[Callable[[list[SampledFailure]], Iterable[Attribution]]] = [
         lambda left: by_unlikely_guess(left, evidence),
+        by_misplaced_call,
         lambda left: by_changed_field(left, evidence),
         lambda left: by_unusual_size(left, window, baseline),
         lambda left: by_refusal(left, window, baseline),
