@@ -152,7 +152,11 @@ class Stack(Api):
         """Return the launcher's sidecar processes, by the network namespace that each is in."""
         found = {}
         for launcher in self.ours("launcher"):
-            for child in main_process(launcher).children():
+            try:
+                children = main_process(launcher).children()
+            except psutil.NoSuchProcess:  # It is created, and has not started yet.
+                continue
+            for child in children:
                 with suppress(psutil.Error, OSError):
                     if child.name() == "sidecar":
                         found[network_namespace(child)] = child
