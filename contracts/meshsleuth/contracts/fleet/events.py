@@ -34,6 +34,11 @@ class Event(msgspec.Struct, frozen=True):
     image: str | None = None
     """The image that the instance runs from now on: its name, and the start of its id."""
 
+    @property
+    def is_of_service(self) -> bool:
+        """Its text follows the service's name, and not the instance's."""
+        return self.kind in ("deployed", "scaled")
+
 
 def memory_kill_text(limit_bytes: int | None) -> str:
     limit = f", at its limit of {limit_bytes / 2**20:.0f} MiB" if limit_bytes else ""

@@ -22,7 +22,7 @@ from meshsleuth.diagnoser.baselines.history import (
 )
 from meshsleuth.diagnoser.baselines.learner import Learner
 from meshsleuth.diagnoser.counts.histograms import Profile, Series
-from meshsleuth.diagnoser.counts.tallies import TOTAL, profile_of
+from meshsleuth.diagnoser.counts.tallies import profile_of
 from meshsleuth.diagnoser.storage.windows import read_window
 
 _SETTLED_S = 2
@@ -85,7 +85,7 @@ async def learn_next(redis: Redis, learner: Learner) -> bool:
     if (window := await read_window(redis, start_s, end_s, now_s)).lag_s:
         return False
     recent = profile_of(window.tally)
-    failures = window.tally[TOTAL, "failed"] + window.tally[TOTAL, "masked"] > 0
+    failures = window.tally.failed_transactions() > 0
     before = await _read_baseline(redis, recent)
     changed = learner.learn(before, recent, failures=failures, at_s=end_s)
     history = {}

@@ -108,6 +108,10 @@ class Tally(Counter[Key]):
     def histogram(self, series: SeriesKey) -> Histogram:
         return +Counter(self.histograms.get(series))
 
+    def failed_transactions(self) -> int:
+        """With the masked ones."""
+        return self[TOTAL, "failed"] + self[TOTAL, "masked"]
+
     def involvements(self, kind: str = INVOLVED) -> list[Involvement]:
         return [Involvement._make((*key, count)) for key, count in self._of_kind(kind)]
 

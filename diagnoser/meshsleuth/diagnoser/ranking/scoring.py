@@ -38,6 +38,12 @@ class Suspect:
     until_s: float | None = None
     """Its start and its end, if they are known better than from the window's slices."""
 
+    @property
+    def ended_s(self) -> float | None:
+        """None while it goes on."""
+        episode = self.finding.episode
+        return (self.until_s or episode.end_s) if episode and episode.has_ended else None
+
 
 def rank_suspects(evidence: Evidence) -> tuple[list[Suspect], Finding | None]:
     """Also return what is wrong with the host, if anything is."""

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from redis.asyncio import Redis
 
 from meshsleuth.diagnoser.counts.logs import ERROR_RATES, ERRORS, LINES
-from meshsleuth.diagnoser.counts.tallies import LOST, QUEUE, TOTAL, Slice, Tally, tally_of
+from meshsleuth.diagnoser.counts.tallies import LOST, QUEUE, Slice, Tally, tally_of
 from meshsleuth.diagnoser.storage.kept_transactions import (
     BYTES_KEPT,
     TimedEntry,
@@ -92,16 +92,16 @@ async def _own_counts(
         return _without_logs(own) if stretch.has_gap_in(start_s - _LOG_DELAY_S, end_s) else own
     own = await tally_of_kept(entries.own)
     if start_s < stretch.end_s:
-        is_all_ours = entries.own and not entries.foreign and _failures(own) == _failures(counts)
+        is_all_ours = (
+            entries.own
+            and not entries.foreign
+            and own.failed_transactions() == counts.failed_transactions()
+        )
         if is_all_ours and not stretch.has_gap_in(start_s, end_s):
             return _without_logs(counts)  # It has the passes that were not kept, too.
         # These belong to no transaction. Half of a queue's counts would look like a backlog.
         own.update({key: count for key, count in counts.items() if key[0] in (LOST, QUEUE)})
     return own
-
-
-def _failures(tally: Tally) -> int:
-    return tally[TOTAL, "failed"] + tally[TOTAL, "masked"]
 
 
 def _less(tally: Tally, other: Tally) -> Tally:

@@ -37,7 +37,7 @@ class Step:
 
     def add(self, tally: Tally) -> None:
         self.passed += tally[TOTAL, "passed"]
-        self.failed += tally[TOTAL, "failed"] + tally[TOTAL, "masked"]
+        self.failed += tally.failed_transactions()
         for (caller, _), histogram in tally.durations().items():
             if caller is None:
                 self.durations.update(histogram)

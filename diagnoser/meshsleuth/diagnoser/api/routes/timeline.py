@@ -45,7 +45,7 @@ async def get_timeline(request: web.Request, query: WindowQuery) -> Timeline:
 def _event_marks(events: Iterable[Event]) -> Iterator[Mark]:
     for event in events:
         if event.kind != "seen":
-            subject = event.service if event.kind in ("deployed", "scaled") else event.instance
+            subject = event.service if event.is_of_service else event.instance
             text, at = f"{subject} {event.text}", as_moment(event.at_s)
             yield Mark(kind=event.kind, service=event.service, text=text, at=at)
 

@@ -40,7 +40,7 @@ def changes_beside(finding: Finding, since_s: float, evidence: Evidence) -> list
 def _fact(alike: list[Event], since_s: float, start: str) -> Fact:
     before = [event for event in alike if event.at_s <= since_s + _SLACK_S]
     event = before[-1] if before else alike[0]
-    is_of_service = event.kind in ("deployed", "scaled") or len({e.instance for e in alike}) > 1
+    is_of_service = event.is_of_service or len({e.instance for e in alike}) > 1
     if not before:
         when = f"at {time_of_day(event.at_s)} UTC"
     elif since_s - event.at_s < 1:

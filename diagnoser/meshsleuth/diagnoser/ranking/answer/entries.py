@@ -75,9 +75,7 @@ def _entries(
     instances = [suspect.instance]
     if episode := finding.episode:
         common.since = as_moment((suspect.since_s or episode.start_s) // 1)
-        common.until = (
-            as_moment((suspect.until_s or episode.end_s) // 1) if episode.has_ended else None
-        )
+        common.until = None if suspect.ended_s is None else as_moment(suspect.ended_s // 1)
     if is_full:
         replicas = replicas_of(finding, shown, evidence)
         common.why += replicas.sentence()

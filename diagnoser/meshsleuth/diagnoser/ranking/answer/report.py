@@ -19,7 +19,7 @@ from meshsleuth.diagnoser.transactions.assembly import Assembled
 def totals_of(tally: Tally) -> Totals:
     return Totals(
         passed=tally[TOTAL, "passed"],
-        failed=tally[TOTAL, "failed"] + tally[TOTAL, "masked"],
+        failed=tally.failed_transactions(),
         masked=tally[TOTAL, "masked"],
         incomplete=tally[TOTAL, "incomplete"],
     )

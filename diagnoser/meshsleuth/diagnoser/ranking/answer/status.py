@@ -101,19 +101,13 @@ def _top_suspect(suspects: Sequence[Suspect], failed: int, judged: int) -> str:
     sentences = [
         f"{who}: {top.headline}. {counts}".rstrip() if top.headline else f"{who}: {counts}"
     ]
-    if top.episode and _has_ended(top):
-        sentences.append(
-            f"That ended at {time_of_day(suspects[0].until_s or top.episode.end_s)} UTC."
-        )
-        if len(suspects) > 1 and all(_has_ended(one.finding) for one in suspects):
+    if (ended_s := suspects[0].ended_s) is not None:
+        sentences.append(f"That ended at {time_of_day(ended_s)} UTC.")
+        if len(suspects) > 1 and all(one.ended_s is not None for one in suspects):
             sentences.append("The other suspects have recovered too.")
     if top.doubt:
         sentences.append(f"This is unsure, because {top.doubt.reason}.")
     return " ".join(sentences)
-
-
-def _has_ended(finding: Finding) -> bool:
-    return bool(finding.episode and finding.episode.has_ended)
 
 
 def _own_troubles(tally: Tally, blind_spots: BlindSpots) -> list[str]:
