@@ -1,6 +1,7 @@
 """Small pieces of English that messages share."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 
 def counted(count: int, noun: str) -> str:
@@ -17,6 +18,10 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     if 1 < len(names) <= most:
         return f"{some_of(names[:-1], most)} and {names[-1]}"
     return some_of(names, most)
+
+
+def moment(when: datetime) -> str:
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def printable(text: str) -> str:

@@ -19,8 +19,8 @@ from meshsleuth.campaigns.reports.report import (
     Section,
     Table,
 )
-from meshsleuth.campaigns.reports.units import Unit, moment, title_of, unit_of
-from meshsleuth.common.wording import counted, some_of
+from meshsleuth.campaigns.reports.units import Unit, title_of, unit_of
+from meshsleuth.common.wording import counted, moment, some_of
 from meshsleuth.contracts.run_files import RunFile
 from meshsleuth.diagnoser.aging.growth import curve_of, duration_s
 from meshsleuth.diagnoser.aging.result import Aging, Row

@@ -19,7 +19,7 @@ from meshsleuth.campaigns.reports.report import (
     Section,
     Table,
 )
-from meshsleuth.campaigns.reports.units import moment, period, relative, title_of, unit_of
+from meshsleuth.campaigns.reports.units import period, relative, title_of, unit_of
 from meshsleuth.campaigns.results import (
     Campaign,
     EntryOperation,
@@ -30,7 +30,7 @@ from meshsleuth.campaigns.results import (
     WorkloadStats,
 )
 from meshsleuth.common.percentages import percent
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, moment
 from meshsleuth.contracts.api.impact import BlastRow
 
 _OUTCOMES: dict[Verdict, Outcome] = {

@@ -16,8 +16,8 @@ from meshsleuth.campaigns.reports.report import (
     Section,
     Table,
 )
-from meshsleuth.campaigns.reports.units import Unit, moment
-from meshsleuth.common.wording import counted
+from meshsleuth.campaigns.reports.units import Unit
+from meshsleuth.common.wording import counted, moment
 from meshsleuth.diagnoser.comparison.result import Change, ComparedOperation, Comparison
 
 _TONES: dict[str, Tone] = {"regressed": "bad", "same": "good", "no_data": "warn"}

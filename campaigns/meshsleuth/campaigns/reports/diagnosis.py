@@ -13,8 +13,7 @@ from meshsleuth.campaigns.reports.report import (
     Section,
     Table,
 )
-from meshsleuth.campaigns.reports.units import moment
-from meshsleuth.common.wording import counted
+from meshsleuth.common.wording import counted, moment
 from meshsleuth.contracts.api.ranking import Entry, Ranking
 
 _QUOTED = ("error", "exception", "log", "statement")

@@ -19,8 +19,8 @@ from meshsleuth.campaigns.reports.report import (
     Section,
     Table,
 )
-from meshsleuth.campaigns.reports.units import Unit, moment, period, relative, title_of, unit_of
-from meshsleuth.common.wording import counted
+from meshsleuth.campaigns.reports.units import Unit, period, relative, title_of, unit_of
+from meshsleuth.common.wording import counted, moment
 from meshsleuth.contracts.api.impact import BlastRadius, BlastRow, Impact, Plot
 
 _NAME = "meshsleuth impact"

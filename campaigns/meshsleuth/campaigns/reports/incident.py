@@ -25,8 +25,8 @@ from meshsleuth.campaigns.reports.report import (
     Report,
     Section,
 )
-from meshsleuth.campaigns.reports.units import Unit, moment, period
-from meshsleuth.common.wording import counted
+from meshsleuth.campaigns.reports.units import Unit, period
+from meshsleuth.common.wording import counted, moment
 from meshsleuth.contracts.api.call_folding import Row, folded
 from meshsleuth.contracts.api.ranking import Ranking
 from meshsleuth.contracts.api.timeline import Timeline
@@ -155,17 +155,16 @@ def _badges(alike: Sequence[CallView]) -> Iterator[Badge]:
         yield Badge("the failure starts here", "bad")
     if call.faults:
         yield Badge("injected fault", "fault")
-    if any(one.link == "inferred" and one.parent for one in alike):
+    if any(one.has_guessed_parent for one in alike):
         yield Badge("guessed link")
 
 
 def _facts(alike: Sequence[CallView]) -> Iterator[Fact]:
     call = alike[0]
-    reason = None if call.reason in (call.exception, f"status {call.status}") else call.reason
     instances = sorted({one.instance for one in alike if one.instance and one.origin})
     texts = {
         "Statement": call.statement,
-        "Reason": reason,
+        "Reason": call.further_reason,
         "Exception": call.exception,
         "Raised at": call.frame,
         "Instance": ", ".join(instances),

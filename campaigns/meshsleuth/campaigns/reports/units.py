@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from meshsleuth.common.wording import moment
+
 _TITLES = {
     "error_share": "Failed calls",
     "latency_p50_ms": "Median latency",
@@ -64,10 +66,6 @@ def number(value: float, *, signed: bool = False) -> str:
 
 def relative(share: float | None) -> str | None:
     return None if share is None else f"{share:+,.0%}" if abs(share) >= 0.1 else f"{share:+.1%}"
-
-
-def moment(when: datetime) -> str:
-    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def period(start: datetime, end: datetime) -> str:

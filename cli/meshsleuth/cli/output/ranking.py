@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from meshsleuth.cli.output import terminal
 from meshsleuth.common.percentages import percent
-from meshsleuth.common.wording import counted, some_of
+from meshsleuth.common.wording import counted, moment, some_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -130,7 +130,7 @@ def _story(entry: Entry, command: str | None, flags: str) -> Iterator[Renderable
     facts = []
     if entry.since:
         until = f", until {entry.until:%H:%M:%S}" if entry.until else ""
-        facts.append(("Since:", terminal.moment(entry.since) + until))
+        facts.append(("Since:", moment(entry.since) + until))
     for fact in entry.evidence:
         count = f"  ({fact.count:,}x)" if fact.count and fact.kind != "resource" else ""
         facts.append((f"{fact.kind.capitalize()}:", fact.text + count))

@@ -143,10 +143,6 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def moment(when: datetime) -> str:
-    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
 def between(first: datetime, last: datetime) -> str:
     """Give the date only where it is not today's."""
     first, last = first.astimezone(UTC), last.astimezone(UTC)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from meshsleuth.cli.output import terminal
-from meshsleuth.common.wording import counted, some_of
+from meshsleuth.common.wording import counted, moment, some_of
 from meshsleuth.contracts.api.call_folding import Row, folded
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _summary(transaction: TransactionView) -> Iterator[Text]:
     kind = "Background transaction" if transaction.background else "Transaction"
     yield terminal.wrapped(f"{kind} {transaction.id} {verdict}.", style)
     calls = counted(len(transaction.calls), "call")
-    facts = f"It has {calls}, and ended at {terminal.moment(transaction.time)}."
+    facts = f"It has {calls}, and ended at {moment(transaction.time)}."
     if origins := {f"{c.service} {c.operation}": None for c in transaction.calls if c.origin}:
         facts += f" The failure starts at {some_of(list(origins))}."
     yield terminal.wrapped(facts)
@@ -114,7 +114,7 @@ def _headline(alike: list[CallView], *, is_head: bool, is_brief: bool) -> Iterat
     yield f"  {_time(alike)}", ""
     if result := _result(call):
         yield f"  {result}", "red" if call.phase else ""
-    if guesses := sum(one.link == "inferred" and one.parent is not None for one in alike):
+    if guesses := sum(one.has_guessed_parent for one in alike):
         words = "guessed link" if len(alike) == 1 else counted(guesses, "guessed link")
         yield f"  ({words})", "yellow"
     if is_head and call.parent:
@@ -144,7 +144,7 @@ def _result(call: CallView) -> str:
 def _details(call: CallView) -> Iterator[str]:
     if call.statement:
         yield f"statement: {call.statement}"
-    if call.reason not in (None, call.exception, f"status {call.status}"):
+    if call.further_reason is not None:
         yield f"reason: {call.reason}"
     if call.exception:
         yield f"exception: {call.exception}"

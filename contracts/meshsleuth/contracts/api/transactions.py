@@ -47,6 +47,15 @@ class CallView(BaseModel):
     blocking: bool = Field(False, description="It waits on purpose, as a long poll does.")
     idempotency_key: str | None = Field(None, description="A hash, if an aimed fault hit the call.")
 
+    @property
+    def further_reason(self) -> str | None:
+        """Its reason, unless that only repeats its exception or its status."""
+        return None if self.reason in (self.exception, f"status {self.status}") else self.reason
+
+    @property
+    def has_guessed_parent(self) -> bool:
+        return self.link == "inferred" and self.parent is not None
+
 
 class TransactionView(BaseModel):
     id: str

@@ -128,17 +128,16 @@ def _headline(alike: Sequence[CallView]) -> str:
         fields_of(call, "status", *["error_code"] * (call.error_code != str(call.status))),
         fields_of(call, "faults", "abandoned", *["instance"] * call.origin),
         "FAILED" * (call.verdict == "fail"),
-        "its caller is a guess" * any(one.link == "inferred" and bool(one.parent) for one in alike),
+        "its caller is a guess" * any(one.has_guessed_parent for one in alike),
     ]
     times = f"{len(alike):,}x " * is_repeated
     return f"{times}{call.service} {call.operation}: {', '.join(filter(None, parts))}"
 
 
 def _details(call: CallView) -> Iterator[str]:
-    says_more = call.reason not in (call.exception, f"status {call.status}")
     details = {
         "statement": call.statement,
-        "reason": call.reason if says_more else None,
+        "reason": call.further_reason,
         "exception": call.exception,
         "at": call.frame,
         "response fields": some_of(call.fields or (), _MOST_FIELDS),
