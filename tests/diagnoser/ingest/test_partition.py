@@ -11,7 +11,7 @@ from meshsleuth.contracts.redis import store
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from meshsleuth.diagnoser.counts.tallies import LOST, TOTAL
 from meshsleuth.diagnoser.ingest.partition import FencedOutError, Partition
-from meshsleuth.diagnoser.storage.windows import read_window
+from meshsleuth.diagnoser.storage.windows import read_slices, read_window
 from tests.diagnoser.records import records_of, tree
 from tests.support.harness import Mesh
 
@@ -103,9 +103,10 @@ def test_every_window_is_exact_across_tiers_and_late_arrivals(on_redis):
 
         for _ in range(100):
             start, end = sorted(now - int(10 ** rng.uniform(0, 4.1)) for _ in range(2))
-            window = await read_window(redis, start, end, time.time())
+            window = await read_window(redis, start, end, now_s := time.time())
             expected = sum(window.start_s <= second < window.end_s for second in seconds)
             assert window.tally[TOTAL, "passed"] == expected
+            assert await read_slices(redis, start, end, now_s) == window.slices
             assert start - 60 < window.start_s <= start
             assert start < now - 1700 or (window.start_s, window.end_s) == (start, end)
 

@@ -7,6 +7,7 @@ The sum is capped, so that a long incident ends as soon as a short one does.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from meshsleuth.diagnoser.counts.histograms import Series
@@ -22,6 +23,16 @@ _MOST_LIKELY = 0.75
 _RARER_AS_USUAL = 20
 _STRAY_HITS, _STRAY_SHARE = 3, 0.25
 _SHORT_BREAK_S = 5
+
+
+@dataclass(frozen=True)
+class WithoutHistograms:
+    """Marks `Counts` that read no histogram. Those are most of the work of decoding a slice."""
+
+    counts: Counts
+
+    def __call__(self, tally: Tally) -> tuple[float, float]:
+        return self.counts(tally)
 
 
 class Episode(NamedTuple):

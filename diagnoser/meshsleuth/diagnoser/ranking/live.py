@@ -16,6 +16,7 @@ from meshsleuth.diagnoser.ranking.answer.status import BlindSpots
 from meshsleuth.diagnoser.ranking.detectors.backlogs import has_a_grown_queue
 from meshsleuth.diagnoser.ranking.episodes import (
     Counts,
+    WithoutHistograms,
     end_by_the_second,
     episodes_in,
     start_by_the_second,
@@ -25,7 +26,7 @@ from meshsleuth.diagnoser.ranking.finding import Finding
 from meshsleuth.diagnoser.ranking.sampling import evenly, some_of_each
 from meshsleuth.diagnoser.storage.events import read_events
 from meshsleuth.diagnoser.storage.kept_transactions import IndexEntry, read_index, read_transactions
-from meshsleuth.diagnoser.storage.windows import Window, read_window
+from meshsleuth.diagnoser.storage.windows import Window, read_slices, read_window
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 _ENTRIES_PER_PARTITION = 500
@@ -51,9 +52,11 @@ async def diagnose_window(
     leading = diagnosis.suspects[:_SUSPECTS_WITH_EXACT_STARTS]
     culprits = [suspect for suspect in leading if suspect.finding.role == "culprit"]
     earlier = []
-    if not window.stretch and any(_may_be_older(suspect.finding) for suspect in culprits):
-        start_s = window.start_s
-        earlier = (await read_window(redis, start_s - _LOOK_BACK_S, start_s, now_s)).slices
+    older = [suspect.finding for suspect in culprits if _may_be_older(suspect.finding)]
+    if older and not window.stretch:
+        bounds_s = window.start_s - _LOOK_BACK_S, window.start_s
+        histograms = not all(isinstance(finding.counts, WithoutHistograms) for finding in older)
+        earlier = await read_slices(redis, *bounds_s, now_s, histograms=histograms)
     for suspect in culprits:
         suspect.since_s = await _exact_start(redis, suspect.finding, window, earlier, now_s)
         suspect.until_s = await _exact_end(redis, suspect.finding, window, now_s)
@@ -77,7 +80,7 @@ async def _evidence(
     sample = some_of_each(entries, lambda entry: ((*o[:2], entry.masked) for o in entry.origins))
     later = []
     if end_s < now_s and not window.stretch:
-        later = (await read_window(redis, end_s, end_s + _LOOK_AHEAD_S, now_s)).slices
+        later = await read_slices(redis, end_s, end_s + _LOOK_AHEAD_S, now_s)
     if chosen_baseline:
         history, baseline = None, profile_of(chosen_baseline.tally)
     else:
@@ -162,8 +165,7 @@ async def _seconds_around(
     around = [p for p in slices if edge_s in (p.start_s, p.end_s) and counts(p.tally)[0] > 0]
     if all(part.end_s - part.start_s <= 1 for part in around):
         return []
-    fine = await read_window(redis, around[0].start_s, around[-1].end_s, now_s, by_the_second=True)
-    return fine.slices
+    return await read_slices(redis, around[0].start_s, around[-1].end_s, now_s, by_the_second=True)
 
 
 async def _blind_spots(

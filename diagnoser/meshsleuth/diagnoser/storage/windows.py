@@ -106,6 +106,47 @@ async def read_window(
 ) -> Window:
     """The matrix's rows are dear, so `needs_rows` is asked once the other counts are known."""
     start, end = snap(start_s, end_s, now_s)
+    buckets, read_until = await _read_cover(redis, start, end, now_s, by_the_second, widest_s)
+    lag_s = max(0.0, min(end, now_s) - read_until)
+    renames = await read_renames(redis)
+
+    def add_all() -> Window:
+        total, slices = Tally(), []
+        for bucket, parts in buckets.items():
+            total.add(tally := add_up(parts, rows=rows_in_slices, histograms=histograms))
+            slices.append(Slice(bucket.start, bucket.end, renames.in_tally(tally)))
+        if needs_rows(total):
+            add_rows(total, chain.from_iterable(buckets.values()))
+        return Window(start, end, renames.in_tally(total), slices, renames, lag_s, end_s)
+
+    return await asyncio.to_thread(add_all)
+
+
+async def read_slices(
+    redis: Redis,
+    start_s: float,
+    end_s: float,
+    now_s: float,
+    *,
+    histograms: bool = True,
+    by_the_second: bool = False,
+) -> list[Slice]:
+    """A window's slices without their sum, which costs as much again."""
+    start, end = snap(start_s, end_s, now_s)
+    buckets, _ = await _read_cover(redis, start, end, now_s, by_the_second, WIDTHS[-1])
+    renames = await read_renames(redis)
+
+    def slice_of(bucket: BucketRange) -> Slice:
+        tally = add_up(buckets[bucket], rows=False, histograms=histograms)
+        return Slice(bucket.start, bucket.end, renames.in_tally(tally))
+
+    return await asyncio.to_thread(list, map(slice_of, buckets))
+
+
+async def _read_cover(
+    redis: Redis, start: int, end: int, now_s: float, by_the_second: bool, widest_s: int
+) -> tuple[dict[BucketRange, list[bytes]], float]:
+    """Return each bucket's parts, oldest first, and the time up to which all streams are read."""
     pipeline = redis.pipeline(transaction=False)
     for names in PARTITION_KEYS:
         pipeline.hmget(names.state, [CLOCK_FIELD, *map(watermark_field, WIDTHS[1:])])
@@ -121,20 +162,8 @@ async def read_window(
     summaries = await read_summaries(redis, sorted(wide))
     buckets = await read_buckets(redis, [_without(own, wide) for own in covers])
     buckets |= {bucket: [summary] for bucket, summary in summaries.items()}
-    read_until = min(state[0] for state in states) or now_s
-    lag_s = max(0.0, min(end, now_s) - read_until)
-    renames = await read_renames(redis)
-
-    def add_all() -> Window:
-        total, slices = Tally(), []
-        for bucket in sorted(buckets, key=lambda bucket: bucket.start):
-            total.add(tally := add_up(buckets[bucket], rows=rows_in_slices, histograms=histograms))
-            slices.append(Slice(bucket.start, bucket.end, renames.in_tally(tally)))
-        if needs_rows(total):
-            add_rows(total, chain.from_iterable(buckets.values()))
-        return Window(start, end, renames.in_tally(total), slices, renames, lag_s, end_s)
-
-    return await asyncio.to_thread(add_all)
+    in_order = dict(sorted(buckets.items(), key=lambda item: item[0].start))
+    return in_order, min(state[0] for state in states) or now_s
 
 
 def _fixed_watermarks(fine_from_s: int, now_s: float) -> list[int]:

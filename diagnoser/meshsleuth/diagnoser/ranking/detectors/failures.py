@@ -37,7 +37,7 @@ from meshsleuth.diagnoser.ranking.attribution.sentences import (
 from meshsleuth.diagnoser.ranking.attribution.skipped_writes import by_skipped_write
 from meshsleuth.diagnoser.ranking.attribution.unusual_sizes import by_unusual_size
 from meshsleuth.diagnoser.ranking.attribution.usual_failures import discount_the_usual
-from meshsleuth.diagnoser.ranking.episodes import Episode, latest_episode
+from meshsleuth.diagnoser.ranking.episodes import Episode, WithoutHistograms, latest_episode
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import Doubt, Finding
 from meshsleuth.diagnoser.transactions.assembly import Assembled
@@ -104,6 +104,7 @@ def _finding(component: Component, account: Account, ledger: Ledger, evidence: E
     cases = sorted([*gained, *account.kept_cases], key=lambda case: -case.transaction.at_s)
     places = {ledger.place_of(case) for case in cases} or {component}
 
+    @WithoutHistograms
     def counts(tally: Tally) -> tuple[int, int]:
         failed = sum(tally.starting_at(place, evidence.question.counted) for place in places)
         return failed, sum(map(tally.involving, places))
