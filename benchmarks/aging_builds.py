@@ -59,7 +59,7 @@ def record(
         await asyncio.gather(*(send(door, workload, seed) for door in doors))
 
     asyncio.run(load())
-    return recording.finish(workload, defaultdict(dict))
+    return recording.finish(workload, defaultdict(dict), machine_ms=None)
 
 
 def report(workload: str, runs: list[RecordedRun]) -> None:

@@ -20,7 +20,10 @@ def main() -> None:
     for row in rows:
         if row["verdict"] == "impact" and row["metric"].startswith("latency"):
             role = "expected" if row["service"] in (DELAYED, *CALLERS) else "bystander"
-            effects = f"{row['absolute_effect']:+8.1f} ms {row['relative_effect'] or 0:+8.0%}"
+            effects = f"{row['absolute_effect']:+8.2f} ms"
+            if row["relative_effect"] is not None:
+                effects += f"{row['relative_effect']:+9.0%}"
+            effects += f", at {row['request_rate_change']:+.0%} requests a second"
             print(f"{role:10}{row['service']:11}{row['metric']:15}{effects}")
 
 

@@ -8,11 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from redis import Redis
 
 from benchmarks.support import proxies
 from benchmarks.support.synthetic import CALLS, Stack
-from meshsleuth.contracts.redis.keys import PARTITION_KEYS, summary
+from meshsleuth.contracts.redis.keys import PARTITION_KEYS
 from tests.support.harness import Mesh, eventually, fetch
 
 PER_S, STEP_S, ROUNDS = 40, 2, 5
@@ -42,9 +43,11 @@ def main() -> None:
         catch_up()
         mesh.start_diagnoser()
         eventually(lambda: catch_up() or not any(redis.xlen(n.stream) for n in PARTITION_KEYS), 900)
-        # The diagnoser sums settled buckets by itself. Here it has an hour of them to do at once.
-        last = summary(600, (int(time.time()) - 80) // 600 * 600 - 600)
-        eventually(lambda: catch_up() or redis.exists(last), 300)
+        # The diagnoser sums each bucket as it settles. Those of a backlog wait for a question.
+        print(f"The first ranking after the backlog: {ask(mesh, '1h')[0]:.2f} s")
+        # It also learns its baselines from the backlog, which would compete with the rankings.
+        diagnoser = psutil.Process(mesh.processes["diagnoser"].pid)
+        eventually(lambda: catch_up() or diagnoser.cpu_percent(3) < 30, 300)
         seconds = {"1m": [], "1h": []}
         for _ in range(ROUNDS):
             for window, times in seconds.items():
