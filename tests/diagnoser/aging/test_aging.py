@@ -51,6 +51,26 @@ def test_only_lasting_growth_is_aging(extra, aging):
     ] == aging
 
 
+@pytest.mark.parametrize("first", range(10, 320, 25))
+@pytest.mark.parametrize(
+    ("threads", "verdict"),
+    [
+        pytest.param(lambda served: (served + 500) // 1000, "aging", id="leak"),
+        pytest.param(lambda served: served > 2400, "no_aging", id="one step"),
+        pytest.param(lambda served: 8 * (served == served[-1]), "no_aging", id="last spike"),
+    ],
+)
+def test_a_short_run_has_one_verdict_wherever_its_samples_fall(first, threads, verdict):
+    served = np.arange(first, 4000, 320)
+
+    def short(label, extra):
+        trace = {"requests": served.tolist(), "threads": (4.0 + extra).tolist()}
+        return RunFile(version=1, build=label, runs=[{"services": {"web": trace}}] * 5)
+
+    good = [short(label, 0 * served) for label in ("g1", "g2")]
+    assert compare(short("c", threads(served)), good).verdict == verdict
+
+
 def test_the_figures_of_a_leak():
     row = rows(build("c", rss_bytes=512 * REQUESTS))["rss_bytes"]
     assert row.excess_per_request == pytest.approx(512, rel=0.05)

@@ -203,11 +203,13 @@ def _judge(
 
 def _excesses(curves: list[list[Curve]], sizes: Sizes) -> tuple[_Excess, _Excess]:
     """Return the excess after the warm-up, and the excess towards the end of the runs."""
-    slope = Curve.net_slope if sizes.is_count else Curve.sen_slope
-    slopes = [[slope(curve.after(_WARM_UP)) for curve in runs] for runs in curves]
-    # A count that leaks slowly may not step at all in the last quarter.
-    tail = 0.5 if sizes.is_count else _TAIL
-    tails = [[curve.after(tail).net_slope() for curve in runs] for runs in curves]
+    if sizes.is_count:
+        slopes = [[curve.count_slope(_WARM_UP) for curve in runs] for runs in curves]
+        # A count that leaks slowly may not step at all in the last quarter.
+        tails = [[curve.count_slope(0.5) for curve in runs] for runs in curves]
+    else:
+        slopes = [[curve.after(_WARM_UP).sen_slope() for curve in runs] for runs in curves]
+        tails = [[curve.after(_TAIL).net_slope() for curve in runs] for runs in curves]
     medians, means = [np.median(runs) for runs in slopes], [np.mean(runs) for runs in tails]
     return (
         _Excess(float(medians[0] - max(medians[1:])), *_error(slopes)),

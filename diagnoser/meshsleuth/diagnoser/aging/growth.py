@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import median_filter
 from scipy.stats import theilslopes
 
 from meshsleuth.contracts.run_files import ServiceTrace
@@ -15,6 +16,8 @@ _MAX_POINTS = 400
 """Sen's slope looks at every pair of points."""
 _EDGE_POINTS = 3
 """The fewest whose median ignores one outlier."""
+_FEWEST_STEPS = 2
+"""One alone may be a pool that has filled."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,26 @@ class Curve:
         return float(theilslopes(self.values[::every], self.progress[::every]).slope)
 
     def net_slope(self) -> float:
-        """From end to end. A count that rises in rare steps has a median slope of zero."""
+        """From end to end, with a median at each."""
         edge = max(1, min(_EDGE_POINTS, len(self.values) // 3))
         rise, run = (
             np.median(a[-edge:]) - np.median(a[:edge]) for a in (self.values, self.progress)
         )
         return float(rise / run)
+
+    def count_slope(self, after: float) -> float:
+        """The rise from a share of the run to its end. Rare steps have a median slope of zero.
+
+        A short run has few steps, so the one at its last sample must count too. That sample cannot
+        be told from a spike, and so counts only in a steady climb, and for one usual step.
+        """
+        values = median_filter(self.values, _EDGE_POINTS, mode="nearest")
+        steps = np.diff(values[1:-1])
+        steps = steps[steps != 0]
+        usual = np.median(steps) if len(steps) >= _FEWEST_STEPS and steps.min() > 0 else 0
+        values[-1] = np.clip(values[-1], values[-2], values[-2] + usual)
+        judged = Curve(self.progress, values).after(after)
+        return float((judged.values[-1] - judged.values[0]) / np.ptp(judged.progress))
 
 
 def served(trace: ServiceTrace) -> float:
