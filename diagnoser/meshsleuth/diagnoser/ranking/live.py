@@ -165,7 +165,9 @@ async def _seconds_around(
     around = [p for p in slices if edge_s in (p.start_s, p.end_s) and counts(p.tally)[0] > 0]
     if all(part.end_s - part.start_s <= 1 for part in around):
         return []
-    return await read_slices(redis, around[0].start_s, around[-1].end_s, now_s, by_the_second=True)
+    bounds_s = around[0].start_s, around[-1].end_s
+    histograms = not isinstance(counts, WithoutHistograms)
+    return await read_slices(redis, *bounds_s, now_s, histograms=histograms, by_the_second=True)
 
 
 async def _blind_spots(
