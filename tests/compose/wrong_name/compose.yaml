@@ -4,8 +4,8 @@ x-service: &service
   stop_signal: SIGKILL
   volumes: [".:/stack:ro"]
   command: python /stack/app.py
-  networks: [inside]
-  # Docker's resolver passes on what it does not know to the DNS server in app.py.
+  # Docker's resolver passes on what it does not know to the DNS server in app.py, and to no
+  # other. On an internal network, an engine with the fix for CVE-2024-29018 would pass on nothing.
   dns: [127.0.0.1]
   dns_search: [corp.test]
 
@@ -13,11 +13,7 @@ services:
   front:
     <<: *service
     environment: {CALLEE: api}
-    networks: [inside, default]
     ports: ["127.0.0.1:${PORT}:80"]
     depends_on: [api, stock]
   api: *service
   stock: *service
-
-networks:
-  inside: {internal: true}
