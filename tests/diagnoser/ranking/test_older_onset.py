@@ -1,21 +1,19 @@
 """An incident that is older than the window, on a real Redis and a real diagnoser."""
 
 import time
-from datetime import UTC, datetime
+from datetime import datetime
+from urllib.parse import urlencode
 
 import pytest
 from redis import Redis
 
 from meshsleuth.contracts.records import FORMAT, Batch, encode_batch
 from meshsleuth.contracts.redis.keys import PARTITION_KEYS
+from meshsleuth.diagnoser.storage.windows import as_moment
 from tests.diagnoser.records import records_of, tree
 from tests.support.harness import Mesh, eventually
 
 PER_S, SECONDS, BROKEN_FOR_S = 5, 600, 257
-
-
-def as_text(time_s):
-    return datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @pytest.mark.parametrize(
@@ -37,10 +35,9 @@ def test_the_onset_is_found_before_the_window(tmp_path, symptom, broken):
         mesh.start_diagnoser()
         eventually(lambda: not redis.xlen(PARTITION_KEYS[0].stream))
 
-        baseline = f"{as_text(first_s)}/{as_text(first_s + 120)}"
-        first = mesh.get(f"ranking?end={as_text(end_s)}&window=1m&baseline={baseline}")["ranking"][
-            0
-        ]
+        baseline = "/".join(as_moment(at_s).isoformat() for at_s in (first_s, first_s + 120))
+        query = {"end": as_moment(end_s).isoformat(), "window": "1m", "baseline": baseline}
+        first = mesh.get(f"ranking?{urlencode(query)}")["ranking"][0]
 
     assert first["symptom"] == symptom
     assert datetime.fromisoformat(first["since"]).timestamp() == onset_s
