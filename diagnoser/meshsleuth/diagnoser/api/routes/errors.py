@@ -22,7 +22,7 @@ from meshsleuth.diagnoser.counts.logs import errors_in
 from meshsleuth.diagnoser.counts.tallies import Slice, profile_of
 from meshsleuth.diagnoser.ranking.sampling import evenly
 from meshsleuth.diagnoser.storage import kept_transactions
-from meshsleuth.diagnoser.storage.windows import Window, as_moment, read_window
+from meshsleuth.diagnoser.storage.windows import Window, as_moment, read_slices, read_window
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
 _EXAMPLES = 3
@@ -55,7 +55,7 @@ async def get_errors(request: web.Request, query: ErrorsQuery) -> Errors:
     redis = request.app[REDIS]
     now_s = await store.now_s(redis)
     window = await read_window(redis, *query.bounds(now_s), now_s)
-    groups = await asyncio.to_thread(_groups_in, window)
+    groups = await asyncio.to_thread(_groups_in, window.slices)
     if query.service is not None:
         await _refuse_unknown(redis, query.service, {service for service, _ in groups})
         groups = {key: group for key, group in groups.items() if key[0] == query.service}
@@ -75,9 +75,9 @@ async def get_errors(request: web.Request, query: ErrorsQuery) -> Errors:
     )
 
 
-def _groups_in(window: Window) -> dict[_Key, _Group]:
+def _groups_in(slices: list[Slice]) -> dict[_Key, _Group]:
     groups: dict[_Key, _Group] = {}
-    for part in window.slices:
+    for part in slices:
         for service, instance, error, count in errors_in(profile_of(part.tally)):
             group = groups.setdefault((service, error), _Group(part, part))
             group.instances[instance] += count
@@ -98,7 +98,7 @@ async def _narrow_times(redis: Redis, groups: Mapping[_Key, _Group], now_s: floa
     ends = ((part.start_s, part.end_s) for g in groups.values() for part in (g.first, g.last))
     wide = [(start_s, end_s) for start_s, end_s in dict.fromkeys(ends) if end_s - start_s > 1]
     for bounds_s in wide[:_MAX_CLOSER_LOOKS]:
-        closer = await read_window(redis, *bounds_s, now_s, by_the_second=True)
+        closer = await read_slices(redis, *bounds_s, now_s, by_the_second=True)
         for key, finer in (await asyncio.to_thread(_groups_in, closer)).items():
             if group := groups.get(key):
                 group.first = finer.first if group.first[:2] == bounds_s else group.first
