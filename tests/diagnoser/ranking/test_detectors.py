@@ -278,7 +278,9 @@ def test_a_short_episode_in_a_long_calm_is_found_and_a_stall_is_not(slow_seconds
     for part, times in zip(slices, seconds, strict=True):
         part.tally.add_histogram(series, times)
 
-    episode = slow_episode(series, sum(seconds, Counter()), slices, calm + calm)
+    episode = slow_episode(
+        lambda tally: tally.histogram(series), sum(seconds, Counter()), slices, calm + calm
+    )
 
     assert (episode and (episode[0].share, episode[1])) == ((1, (200, 205)) if found else None)
 

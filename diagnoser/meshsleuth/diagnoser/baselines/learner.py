@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from meshsleuth.diagnoser.baselines import log_lines
 from meshsleuth.diagnoser.baselines.call_counts import call_count_departure
+from meshsleuth.diagnoser.baselines.held_reads import HeldReads
 from meshsleuth.diagnoser.baselines.response_fields import field_departure, responses_in
 from meshsleuth.diagnoser.baselines.slowdowns import is_warm_up, slowdown
 from meshsleuth.diagnoser.baselines.statuses import status_departure
@@ -38,6 +39,7 @@ _MAX_CALLS = 20_000
 """At this many, a series' counts are halved, so that old calls fade."""
 _MAX_VALUES = 600
 """Only bounds memory."""
+_JOINING = "joining"
 
 
 class _Test(NamedTuple):
@@ -68,6 +70,7 @@ _TESTS = {
 class Learner:
     def __init__(self) -> None:
         self._pending: Profile = {}
+        self._held_reads = HeldReads()
         self._harmless_since_s: dict[Series, float] = {}
         self.started_anew: set[Series] = set()
         """The series whose old counts the last step has dropped."""
@@ -100,6 +103,11 @@ class Learner:
         workload = series._replace(kind=WORKLOAD)
         parts = [series, workload] if series.kind == OWN and workload in recent else [series]
         trial = {one: self._pending.pop(one, Counter()) + recent[one] for one in parts}
+        # A trial is judged with all its workloads, but those of a slow read do not join.
+        joining = series._replace(kind=_JOINING)
+        if workload in trial:
+            trial[joining] = self._pending.pop(joining, Counter())
+            trial[joining] += self._held_reads.sift(workload, baseline, recent)
         if ratio := test.departure(trial[series], usual):
             if test.calls_in(trial[series]) < min(_PENDING_CALLS, test.calls_in(usual)):
                 self._pending |= trial
@@ -112,6 +120,8 @@ class Learner:
                     return {}
                 self.started_anew.add(series)
         self._harmless_since_s.pop(series, None)
+        if workload in trial:
+            trial[workload] = trial.pop(joining)
         return trial
 
 

@@ -25,14 +25,13 @@ type _Times = dict[Workload, Histogram]
 
 def comparable_times(recent: Histogram, usual: Histogram) -> list[tuple[Histogram, Histogram]]:
     """Take two `WORKLOAD` histograms. Return the pairs of times that may be compared."""
-    now, before = _by_workload(recent), _by_workload(usual)
-    limit = slow_limit(sum(before.values(), Counter()))
-    heavy = {load for load, times in before.items() if quantile_bucket(times, 0.5) > limit}
+    now, before = by_workload(recent), by_workload(usual)
+    heavy = heavy_workloads(before, slow_limit(sum(before.values(), Counter())))
     light = [load for load in before if load not in heavy]
     only_repeats = sum(before[load].total() for load in light if load.is_new_target) < _NEW_TARGETS
     quick: Histogram = Counter()
     for load, times in now.items():
-        if load in light or not (load in heavy or _is_larger(load, light)):
+        if load in light or not (load in heavy or is_larger(load, light)):
             is_untried = (load.is_new_target and only_repeats) or _is_new_query(load, light)
             quick.update({b: n for b, n in times.items() if not is_untried or b > _SLOWEST_MISS})
     pairs = [(quick, sum((before[load] for load in light), Counter()))]
@@ -52,7 +51,7 @@ def slow_statements(recent: Histogram, usual: Histogram) -> Iterator[Slowdown]:
 
     A new statement is held to its operation's times, if a known caller has begun to send it.
     """
-    now, before = _by_workload(recent), _by_workload(usual)
+    now, before = by_workload(recent), by_workload(usual)
     callers = {load.caller_hash for load in before}
     for statement in sorted({load.statement_hash for load in now} - {0}):
         known = [times for load, times in before.items() if load.statement_hash == statement]
@@ -63,7 +62,11 @@ def slow_statements(recent: Histogram, usual: Histogram) -> Iterator[Slowdown]:
             yield found
 
 
-def _is_larger(load: Workload, light: list[Workload]) -> bool:
+def heavy_workloads(usual: _Times, limit: int) -> set[Workload]:
+    return {load for load, times in usual.items() if quantile_bucket(times, 0.5) > limit}
+
+
+def is_larger(load: Workload, light: list[Workload]) -> bool:
     size = max([_SMALL_DOUBLINGS - 1, *(other.size_doublings for other in light)])
     calls = max((other.call_doublings for other in light), default=0)
     return load.size_doublings >= size + _LARGER_DOUBLINGS or load.call_doublings > calls
@@ -77,7 +80,7 @@ def _is_new_query(load: Workload, light: list[Workload]) -> bool:
     )
 
 
-def _by_workload(values: Histogram) -> _Times:
+def by_workload(values: Histogram) -> _Times:
     times: _Times = defaultdict(Counter)
     for (*load, bucket), count in values.items():
         times[Workload(*load)][bucket] += count

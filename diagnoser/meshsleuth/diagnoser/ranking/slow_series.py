@@ -6,6 +6,7 @@ from enum import Enum
 
 from meshsleuth.common.percentages import percent
 from meshsleuth.contracts.records import Call
+from meshsleuth.diagnoser.baselines.reads import Read
 from meshsleuth.diagnoser.baselines.slowdowns import Slowdown, is_warm_up, slow_episode, slowdown
 from meshsleuth.diagnoser.baselines.workloads import is_explained_by_workload, slow_statements
 from meshsleuth.diagnoser.counts.histograms import GAP, OWN, TIMES, WORKLOAD, Series, calls_that
@@ -19,6 +20,7 @@ from meshsleuth.diagnoser.ranking.episodes import (
 )
 from meshsleuth.diagnoser.ranking.evidence import Evidence
 from meshsleuth.diagnoser.ranking.finding import HINT_RATIO
+from meshsleuth.diagnoser.ranking.slow_reads import slow_read
 from meshsleuth.diagnoser.ranking.wording import in_ms, time_of_day
 from meshsleuth.diagnoser.transactions.assembly import Assembled
 
@@ -50,6 +52,8 @@ class SlowSeries:
     is_one_statement: bool = False
     excuse: Excuse | None = None
     episode: Episode | None = None
+    read: Read | None = None
+    """If only its calls were judged."""
 
     @property
     def weight(self) -> float:
@@ -57,6 +61,8 @@ class SlowSeries:
 
     @property
     def counts(self) -> Counts:
+        if self.read:
+            return self.read.counts_above(self.slowdown.above_bucket)
         return share_of(self.series, self._is_slow)
 
     @property
@@ -72,20 +78,25 @@ class SlowSeries:
         when, excuse = "", f" {self.excuse.value}" if self.excuse else ""
         if self.stretch_s:
             when = f" between {' and '.join(map(time_of_day, self.stretch_s))} UTC"
-        calls = f"{percent(found.share)} of {found.calls:,} calls{when}"
+        which = " of one statement" if self.is_one_statement else ""
+        calls = f"{percent(found.share)} of {found.calls:,} calls{which}{when}"
         if series.kind == GAP:
             return (
                 f"{calls} from {series.caller} to {callee} lost {slow} on the way, in the network "
                 f"or in a queue. They usually lose {in_ms(found.usual_ms)}.{excuse}"
             )
         how = ", not counting the time that it waited for other services"
-        how = " of one statement" if self.is_one_statement else how
+        how = "" if self.is_one_statement else how
         return (
             f"{callee} took {slow} in {calls}{how}. "
             f"It usually takes {in_ms(found.usual_ms)}.{excuse}"
         )
 
     def shown_by(self, transaction: Assembled) -> list[Call]:
+        if read := self.read:
+            return calls_that(
+                transaction, read.series, lambda one: read.includes(one) and self._is_slow(one[-1])
+            )
         return calls_that(transaction, self.series, self._is_slow)
 
     def excused(self, excuse: Excuse) -> "SlowSeries":
@@ -142,13 +153,19 @@ def _clearest(series: Series, evidence: Evidence) -> SlowSeries | None:
         return None
     whole = slowdown(times, usual)
     is_plain = whole and whole.alarming and whole.share >= _THROUGHOUT
-    if not is_plain and (found := slow_episode(series, times, evidence.slices, usual)):
+    if not is_plain and (
+        found := slow_episode(lambda t: t.histograms.get(series, {}), times, evidence.slices, usual)
+    ):
         return SlowSeries(series, *found)
     if series.kind == OWN and not (whole and whole.alarming):
         workload = series._replace(kind=WORKLOAD)
         sides = evidence.profile.get(workload), evidence.baseline.get(workload)
         if sides[0] and sides[1] and (one := next(slow_statements(sides[0], sides[1]), None)):
             return SlowSeries(series, one, is_one_statement=True)
+        if slow := slow_read(workload, evidence):
+            return SlowSeries(
+                series, slow.slowdown, slow.stretch_s, is_one_statement=True, read=slow.read
+            )
     return SlowSeries(series, whole) if whole and whole.log_likelihood_ratio >= HINT_RATIO else None
 
 
@@ -158,7 +175,10 @@ def _with_episode(sign: SlowSeries, evidence: Evidence) -> SlowSeries:
     episode = latest_episode(slices, sign.counts, usual_share)
     if not (episode and sign.stretch_s and episode.start_s >= sign.stretch_s[1]):
         return replace(sign, episode=episode)
-    later = slowdown(evidence.during(sign.series, episode), evidence.baseline[sign.series])
+    if sign.read:
+        later = sign.read.slowdown_in(evidence.during(sign.read.series, episode))
+    else:
+        later = slowdown(evidence.during(sign.series, episode), evidence.baseline[sign.series])
     if later and later.alarming:
         stretch_s = episode.start_s, episode.end_s
         return replace(sign, slowdown=later, stretch_s=stretch_s, episode=episode)
