@@ -80,6 +80,21 @@ def test_a_regression_is_found_only_where_it_starts(shop, place, kind, text, run
     assert text in result.changes[0].text
 
 
+def with_empty_lists(label, empty, responses):
+    shapes = [COUNT[:3]] * empty + [COUNT] * (responses - empty)
+    return build_of(label, [tree("stock", operation=STOCK[1], fields=one) for one in shapes])
+
+
+@pytest.mark.parametrize(
+    ("empty", "responses", "verdict"),
+    [(9, 22, "same"), (8, 200, "same"), (18, 22, "regressed"), (30, 200, "regressed")],
+)
+def test_the_empty_lists_of_a_few_new_users_are_no_regression(empty, responses, verdict):
+    good = with_empty_lists("v1", 0, responses)
+
+    assert compare(with_empty_lists("v2", empty, responses), [good]).verdict == verdict
+
+
 def test_a_caller_that_trips_over_a_changed_response_points_to_it():
     result = compared(Shop(count=with_fields(*COUNT[2:]), cart=sometimes(0.5, **FAILED)))
 

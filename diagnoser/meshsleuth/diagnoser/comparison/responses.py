@@ -18,6 +18,8 @@ _LEVEL, _LEVEL_IF_IN_ALL = 0.005, 0.015
 """The second lets a change in all of four responses count against three that lack it."""
 _UNLISTED_AT_FIRST = 8
 """A sidecar may need so many responses to tell fields from a map's keys, and lists none of them."""
+_RESPONSES_ALIKE = 2
+"""A judgement: how often a user reads a list before its content changes."""
 _NAMED = 5
 
 
@@ -101,8 +103,14 @@ def _proved(
         if shares.good_hits and not (is_in_all and change.new_type in (None, "null")):
             continue
         is_plain = is_in_all and not shares.good_hits
-        if sides.is_proved(chance_of_rise(shares), _LEVEL_IF_IN_ALL if is_plain else level):
+        weighed = _independent(shares) if change.is_emptied and not is_in_all else shares
+        if sides.is_proved(chance_of_rise(weighed), _LEVEL_IF_IN_ALL if is_plain else level):
             yield change._replace(usual_type=_usual_type(change, usual)), shares
+
+
+def _independent(shares: Shares) -> Shares:
+    """A user's cart stays empty until she fills it, so her responses are not separate draws."""
+    return Shares(*(count // _RESPONSES_ALIKE for count in shares))
 
 
 def _shares(change: FieldChange, fields: Counter[str], usual: Counter[str]) -> Shares:
